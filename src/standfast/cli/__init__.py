@@ -1,0 +1,1 @@
+"""The `standfast` command. Each subcommand imports what it needs only when it runs."""

@@ -1,0 +1,13 @@
+"""Growing pauses between retries."""
+
+import random
+
+
+def backoff(failures: int, *, first: float, limit: float) -> float:
+    """The pause after that many failures in a row."""
+    return min(limit, first * 2.0 ** min(failures - 1, 32))
+
+
+def jittered(pause: float) -> float:
+    """Keeps replicas that failed together from retrying together."""
+    return pause * random.uniform(0.75, 1.25)

@@ -1,0 +1,25 @@
+"""The clock that deadlines are kept by, and times as Kubernetes writes them."""
+
+import time
+from datetime import UTC, datetime
+
+# CLOCK_MONOTONIC stands still while a Linux machine is suspended; a lock's deadline must not.
+_CLOCK: int = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+def now() -> float:
+    """Seconds on a clock that never goes back and that counts suspended time."""
+    return time.clock_gettime(_CLOCK)
+
+
+def wall_time() -> datetime:
+    return datetime.now(UTC)
+
+
+def format_time(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def format_micro_time(moment: datetime) -> str:
+    """The API server wants exactly six fractional digits, even when they are zero."""
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -1,0 +1,50 @@
+"""Keeps tokens and Secrets' data out of logs, conditions and Events.
+
+Values are noted where they enter the process, and struck from text where it leaves.
+"""
+
+import base64
+import threading
+from collections import OrderedDict
+
+MASK = "[redacted]"
+# Masking "true" or "5432" would garble every message, and so give the value away.
+SHORTEST = 6
+_MOST_CHARACTERS = 4_000_000
+_MOST_VALUES = 4096
+
+_lock = threading.RLock()
+_spellings: OrderedDict[bytes, set[str]] = OrderedDict()
+_characters = 0
+
+
+def note_secret(value: str | bytes) -> None:
+    """Marks a value as secret. Past a fixed budget, those unused for longest are forgotten."""
+    global _characters
+    raw = value.encode(errors="replace") if isinstance(value, str) else bytes(value)
+    if len(raw) < SHORTEST:
+        return
+    with _lock:
+        if raw in _spellings:
+            _spellings.move_to_end(raw)
+            return
+        _spellings[raw] = _spell(raw)
+        _characters += len(raw)
+        while len(_spellings) > _MOST_VALUES or _characters > _MOST_CHARACTERS:
+            _characters -= len(_spellings.popitem(last=False)[0])
+
+
+def redact(text: str) -> str:
+    with _lock:
+        known = list(_spellings.values())
+    found = [spelling for spellings in known for spelling in spellings if spelling in text]
+    for spelling in sorted(found, key=len, reverse=True):
+        text = text.replace(spelling, MASK)
+    return text
+
+
+def _spell(raw: bytes) -> set[str]:
+    """The ways in which a value usually ends up in a message."""
+    text = raw.decode(errors="replace")
+    spellings = {text, text.strip(), repr(text)[1:-1], repr(raw)[2:-1], base64.b64encode(raw).decode()}
+    return {spelling for spelling in spellings if len(spelling) >= SHORTEST}
