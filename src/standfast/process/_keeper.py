@@ -1,0 +1,83 @@
+"""A tiny process that cleans up after this one, however this one ends.
+
+The keeper reads a pipe, its lifeline, whose other end stays here. The kernel closes that end when this
+process dies. Unlike PR_SET_PDEATHSIG that works on macOS, and is not tied to the starting thread.
+"""
+
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+
+# Signals meant for the rest of its process group must not end the keeper before its job is done.
+_IGNORE_SIGNALS = "trap '' HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU"
+_AWAIT_PARENTS_DEATH = 'while read -r line; do message="$line"; done'
+REAP_TIMEOUT = 30.0
+
+_lifelines: set[int] = set()
+
+
+class Keeper:
+    """Runs a shell script once this process has died. The keeper leads a new process group.
+
+    The script finds `arguments` in `$1`..., and what it was last told in `$message`.
+    A keeper that `precedes` another has ended before the other's script begins.
+    """
+
+    def __init__(self, script: str, arguments: Sequence[str] = (), precedes: "Keeper | None" = None) -> None:
+        program = f"message=; {_IGNORE_SIGNALS}; {_AWAIT_PARENTS_DEATH}; {script}"
+        keepers_end, self._lifeline = os.pipe()
+        _lifelines.add(self._lifeline)
+        try:
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", program, "standfast-keeper", *arguments],
+                stdin=keepers_end,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[precedes._lifeline] if precedes else [],
+                cwd="/",
+                env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
+                process_group=0,
+            )
+        except BaseException:
+            self._close_lifeline()
+            raise
+        finally:
+            os.close(keepers_end)
+
+    @property
+    def group(self) -> int:
+        return self._process.pid
+
+    def tell(self, message: str) -> None:
+        os.write(self._lifeline, f"{message}\n".encode())
+
+    def dismiss(self) -> None:
+        """Kills the keeper, its script not run, and all else in its process group."""
+        if self._process.returncode is not None:
+            return
+        # Until the keeper is reaped, its id cannot name any other group.
+        kill_group(self.group)
+        self._process.wait(REAP_TIMEOUT)
+        self._close_lifeline()
+
+    def _close_lifeline(self) -> None:
+        _lifelines.discard(self._lifeline)
+        os.close(self._lifeline)
+
+
+def kill_group(group: int) -> None:
+    # macOS answers "not permitted" where only zombies are left.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)
+
+
+def _let_go_after_fork() -> None:
+    """A forked copy, such as a multiprocessing worker, must not keep the original's children alive."""
+    while _lifelines:
+        with suppress(OSError):
+            os.close(_lifelines.pop())
+
+
+os.register_at_fork(after_in_child=_let_go_after_fork)

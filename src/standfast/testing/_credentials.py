@@ -1,0 +1,58 @@
+"""The files by which a control plane and its administrator know each other."""
+
+import base64
+import os
+import secrets
+from pathlib import Path
+
+import yaml
+
+from standfast.support.redaction import note_secret
+
+_ADMIN = "admin"
+_ADMIN_GROUP = "system:masters"
+_CONTEXT = "standfast"
+
+
+class Credentials:
+    """Makes new keys, certificates and a token, and writes them into `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        from standfast.testing._certificates import Authority, new_signing_key  # needs the `cluster` extra
+
+        self.token = secrets.token_hex(24)
+        note_secret(self.token)
+        tokens = f"{self.token},{_ADMIN},{_ADMIN},{_ADMIN_GROUP}\n"
+        self.token_file = _write_private(folder / "tokens.csv", tokens.encode())
+        self.service_account_key = _write_private(folder / "service-accounts.key", new_signing_key())
+
+        authority = Authority()
+        self.ca_file = _write_private(folder / "ca.crt", authority.certificate)
+        certificate, key = authority.issue_for_loopback_server()
+        self.server_certificate = _write_private(folder / "server.crt", certificate)
+        self.server_key = _write_private(folder / "server.key", key)
+        certificate, key = authority.issue_for_client(_ADMIN, _ADMIN_GROUP)
+        self.admin_certificate = _write_private(folder / "admin.crt", certificate)
+        self.admin_key = _write_private(folder / "admin.key", key)
+
+        self.kubeconfig = folder / "kubeconfig"
+
+    def write_kubeconfig(self, server: str) -> None:
+        authority = base64.b64encode(self.ca_file.read_bytes()).decode()
+        cluster = {"server": server, "certificate-authority-data": authority}
+        context = {"cluster": _CONTEXT, "user": _ADMIN, "namespace": "default"}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": _CONTEXT,
+            "contexts": [{"name": _CONTEXT, "context": context}],
+            "clusters": [{"name": _CONTEXT, "cluster": cluster}],
+            "users": [{"name": _ADMIN, "user": {"token": self.token}}],
+        }
+        _write_private(self.kubeconfig, yaml.safe_dump(config, sort_keys=False).encode())
+
+
+def _write_private(path: Path, content: bytes) -> Path:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(content)
+    return path

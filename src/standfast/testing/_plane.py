@@ -1,0 +1,210 @@
+"""Starts and stops a control plane."""
+
+import http.client
+import socket
+import ssl
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Self
+
+from standfast.process import ScratchFolder
+from standfast.support.clock import now
+from standfast.support.errors import StandfastError, UsageError
+from standfast.testing import _flags
+from standfast.testing._binaries import Binaries
+from standfast.testing._component import Component
+from standfast.testing._credentials import Credentials
+from standfast.testing._extra import require_extra
+
+_START_TIMEOUT = 120.0
+_PROBE_TIMEOUT = 2.0
+_PROBE_PAUSE = 0.05
+_PORT_ATTEMPTS = 5
+
+
+class ControlPlane:
+    """A real etcd and kube-apiserver on loopback, with RBAC on and throwaway data.
+
+        with ControlPlane() as plane:
+            subprocess.run([plane.binary("kubectl"), "--kubeconfig", plane.kubeconfig, "get", "namespaces"])
+
+    Garbage collection, namespace deletion and the built-in workloads need `controller_manager`; binding Pods
+    to Nodes needs `scheduler`. No Pod ever runs, as there is no kubelet. The programs are installed on first
+    use. Neither they nor their data outlive this process, even when it is killed.
+    """
+
+    def __init__(
+        self,
+        *,
+        controller_manager: bool = False,
+        scheduler: bool = False,
+        version: str | None = None,
+        extra_apiserver_flags: Sequence[str] = (),
+    ) -> None:
+        if isinstance(extra_apiserver_flags, str):
+            raise UsageError("extra_apiserver_flags is a list of flags, such as ['--v=4'], not one string.")
+        self._with_controller_manager = controller_manager
+        self._with_scheduler = scheduler
+        self._extra_apiserver_flags = list(extra_apiserver_flags)
+        self._binaries = Binaries(version)
+        self._components: list[Component] = []
+        self._teardown = ExitStack()
+        self._issued: Credentials | None = None
+        self._port = 0
+
+    @property
+    def kubeconfig(self) -> Path:
+        """An administrator's kubeconfig, whose namespace is `default`."""
+        return self._credentials.kubeconfig
+
+    @property
+    def server(self) -> str:
+        """The API server's URL."""
+        if self._issued is None:
+            raise _not_running()
+        return f"https://{_flags.LOOPBACK}:{self._port}"
+
+    @property
+    def token(self) -> str:
+        """The administrator's bearer token."""
+        return self._credentials.token
+
+    @property
+    def ca_file(self) -> Path:
+        """The certificate by which to verify the API server."""
+        return self._credentials.ca_file
+
+    def binary(self, name: str) -> Path:
+        """Where a program such as `kubectl` or `etcd` is. The control plane need not be running."""
+        return self._binaries.find(name)
+
+    def start(self) -> Self:
+        """Returns once every component is ready and the `default` namespace exists."""
+        if self._issued is not None:
+            raise UsageError("This control plane is already running. Stop it first, or make another.")
+        require_extra("cryptography")
+        self._binaries.require(self._programs())
+        try:
+            self._start_components()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def check(self) -> None:
+        """Raises `StandfastError`, with the end of its log, if a component has died."""
+        if self._issued is None:
+            raise _not_running()
+        for component in self._components:
+            if obituary := component.obituary():
+                raise StandfastError(obituary)
+
+    def stop(self) -> None:
+        """Ends every component and removes the data. Does nothing if none is running."""
+        self._issued = None
+        self._components = []
+        self._teardown.close()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    @property
+    def _credentials(self) -> Credentials:
+        if self._issued is None:
+            raise _not_running()
+        return self._issued
+
+    def _programs(self) -> list[str]:
+        optional = {
+            "kube-controller-manager": self._with_controller_manager,
+            "kube-scheduler": self._with_scheduler,
+        }
+        return ["etcd", "kube-apiserver", *(name for name, wanted in optional.items() if wanted)]
+
+    def _start_components(self) -> None:
+        folder = self._teardown.enter_context(ScratchFolder("standfast-cluster-"))
+        self._issued = credentials = Credentials(folder.path)
+
+        etcd = self._launch("etcd", _flags.etcd(), folder)
+        self._await(etcd, (folder.path / _flags.ETCD_SOCKET).exists)
+        self._start_apiserver(folder)
+        credentials.write_kubeconfig(self.server)
+
+        first_writes: dict[Component, str] = {}
+        if self._with_controller_manager:
+            manager = self._launch("kube-controller-manager", _flags.controller_manager(credentials), folder)
+            first_writes[manager] = "/api/v1/namespaces/default/serviceaccounts/default"
+        if self._with_scheduler:
+            scheduler = self._launch("kube-scheduler", _flags.scheduler(credentials), folder)
+            first_writes[scheduler] = (
+                "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-scheduler"
+            )
+        for component, path in first_writes.items():
+            self._await(component, self._probe(path))
+
+    def _start_apiserver(self, folder: ScratchFolder) -> None:
+        for attempts_left in reversed(range(_PORT_ATTEMPTS)):
+            self._port = _free_port()
+            flags = _flags.apiserver(
+                self._credentials, self._port, controller_manager=self._with_controller_manager
+            )
+            apiserver = self._launch("kube-apiserver", [*flags, *self._extra_apiserver_flags], folder)
+            try:
+                self._await(apiserver, self._probe("/readyz"))
+                self._await(apiserver, self._probe("/api/v1/namespaces/default"))
+                return
+            except StandfastError:
+                # Another program can take the port between our finding it free and the server's bind.
+                if not attempts_left or "address already in use" not in (apiserver.obituary() or ""):
+                    raise
+                self._components.remove(apiserver)
+
+    def _launch(self, name: str, flags: Sequence[str], folder: ScratchFolder) -> Component:
+        component = Component(self.binary(name), flags, folder)
+        # There is nothing to save, and on SIGTERM the API server would wait for its clients' watches.
+        self._teardown.callback(component.process.kill)
+        self._components.append(component)
+        return component
+
+    def _await(self, component: Component, is_ready: Callable[[], bool]) -> None:
+        deadline = now() + _START_TIMEOUT
+        while not is_ready():
+            self.check()
+            if now() > deadline:
+                raise StandfastError(component.report(f"was not ready after {_START_TIMEOUT:g} s"))
+            time.sleep(_PROBE_PAUSE)
+
+    def _probe(self, path: str) -> Callable[[], bool]:
+        """Whether the API server answers 200 there. A stranger on the port fails TLS, and sees no token."""
+        tls = ssl.create_default_context(cafile=self.ca_file)
+
+        def succeeds() -> bool:
+            connection = http.client.HTTPSConnection(
+                _flags.LOOPBACK, self._port, timeout=_PROBE_TIMEOUT, context=tls
+            )
+            try:
+                with closing(connection):
+                    connection.request("GET", path, headers={"Authorization": f"Bearer {self.token}"})
+                    return connection.getresponse().status == http.client.OK
+            except (OSError, http.client.HTTPException):
+                return False
+
+        return succeeds
+
+
+def _free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind((_flags.LOOPBACK, 0))
+        port: int = listener.getsockname()[1]
+        return port
+
+
+def _not_running() -> UsageError:
+    return UsageError(
+        "The control plane is not running. Use `with ControlPlane() as plane:`, or call start()."
+    )
