@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from standfast.cli import cluster
 from standfast.support.errors import StandfastError, UsageError
 from standfast.support.redaction import redact
 
@@ -12,7 +13,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="standfast", description="Kubernetes operators that survive restarts, upgrades and shutdowns."
     )
-    parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    cluster.register(commands)
     return parser
 
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Self
 
-from standfast.process._keeper import REAP_TIMEOUT, Keeper
+from standfast.process._keeper import REAP_TIMEOUT, Keeper, kill_group
 from standfast.process._scratch import ScratchFolder
 from standfast.support.errors import StandfastError, UsageError
 
@@ -90,7 +90,9 @@ class ChildProcess:
         except subprocess.TimeoutExpired:
             return None
         with self._sweeping:
-            self._keeper.dismiss()
+            if self._keeper.on_duty:
+                kill_group(self.pid)  # in case the child made a group of its own
+                self._keeper.dismiss()
         return status
 
     def stop(self, grace: float = 10.0) -> int:

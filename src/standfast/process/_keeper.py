@@ -50,12 +50,16 @@ class Keeper:
     def group(self) -> int:
         return self._process.pid
 
+    @property
+    def on_duty(self) -> bool:
+        return self._process.returncode is None
+
     def tell(self, message: str) -> None:
         os.write(self._lifeline, f"{message}\n".encode())
 
     def dismiss(self) -> None:
         """Kills the keeper, its script not run, and all else in its process group."""
-        if self._process.returncode is not None:
+        if not self.on_duty:
             return
         # Until the keeper is reaped, its id cannot name any other group.
         kill_group(self.group)

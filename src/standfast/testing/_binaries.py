@@ -10,6 +10,7 @@ from standfast.support.errors import StandfastError, UsageError
 from standfast.testing._install import PROGRAMS, install
 
 DEFAULT_VERSION = "1.34.3"
+_VERSION = re.compile(r"v?([0-9]{1,3}\.[0-9]{1,3}(?:\.[0-9]{1,3})?)")
 
 
 class Binaries:
@@ -42,9 +43,8 @@ class Binaries:
         return prefix / "bin"
 
 
-def _parse_version(text: str) -> str:
-    match = re.fullmatch(r"v?([0-9]{1,3}\.[0-9]{1,3}(?:\.[0-9]{1,3})?)", str(text).strip())
-    if match is None or not isinstance(text, str):
+def _parse_version(text: object) -> str:
+    if not isinstance(text, str) or not (match := _VERSION.fullmatch(text.strip())):
         raise UsageError(
             f"{text!r} is not a Kubernetes version. Write it as in '{DEFAULT_VERSION}' or '1.33'."
         )

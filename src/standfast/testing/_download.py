@@ -62,7 +62,7 @@ async def _download(version: str, folder: Path) -> None:
         cache_dir=folder / "packages",
         client=client,
         execute_link_scripts=False,
-        reporter=_Reporter(records),
+        reporter=_Reporter(records),  # type: ignore[abstract]  # the other callbacks default to nothing
     )
     _report(done=True)
 

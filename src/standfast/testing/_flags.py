@@ -1,5 +1,8 @@
 """The command line of each component. All of them run in the control plane's private folder."""
 
+from collections.abc import Sequence
+
+from standfast.support.errors import UsageError
 from standfast.testing._credentials import Credentials
 
 LOOPBACK = "127.0.0.1"
@@ -48,6 +51,16 @@ def apiserver(credentials: Credentials, port: int, *, controller_manager: bool) 
         # It refuses Pods until their namespace has a default ServiceAccount, which nothing would create.
         flags.append("--disable-admission-plugins=ServiceAccount")
     return flags
+
+
+def checked_extras(flags: Sequence[str]) -> list[str]:
+    if isinstance(flags, str):
+        raise UsageError("extra_apiserver_flags is a list of flags, such as ['--v=4'], not one string.")
+    for flag in flags:
+        name = flag.partition("=")[0].replace("_", "-")
+        if name in ("--bind-address", "--secure-port"):
+            raise UsageError(f"Leave out {name}: the API server always listens on a free loopback port.")
+    return list(flags)
 
 
 def controller_manager(credentials: Credentials) -> list[str]:

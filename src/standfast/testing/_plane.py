@@ -43,11 +43,9 @@ class ControlPlane:
         version: str | None = None,
         extra_apiserver_flags: Sequence[str] = (),
     ) -> None:
-        if isinstance(extra_apiserver_flags, str):
-            raise UsageError("extra_apiserver_flags is a list of flags, such as ['--v=4'], not one string.")
         self._with_controller_manager = controller_manager
         self._with_scheduler = scheduler
-        self._extra_apiserver_flags = list(extra_apiserver_flags)
+        self._extra_apiserver_flags = _flags.checked_extras(extra_apiserver_flags)
         self._binaries = Binaries(version)
         self._components: list[Component] = []
         self._teardown = ExitStack()

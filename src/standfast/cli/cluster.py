@@ -1,0 +1,66 @@
+"""`standfast cluster`: keeps a local control plane up."""
+
+import argparse
+import shlex
+import signal
+import sys
+import time
+from typing import NoReturn
+
+from standfast.support.errors import UsageError
+
+_CHECK_PERIOD = 0.25
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = commands.add_parser(
+        "cluster",
+        help="keep a local control plane up",
+        description="Runs a real etcd and kube-apiserver on loopback until stopped, and prints the path of "
+        "a kubeconfig for them. The data is thrown away at the end. Your own kubeconfig is left alone.",
+    )
+    parser.add_argument(
+        "--controller-manager",
+        action="store_true",
+        help="also run kube-controller-manager: garbage collection, namespace deletion, built-in workloads",
+    )
+    parser.add_argument(
+        "--scheduler", action="store_true", help="also run kube-scheduler, which binds Pods to Node objects"
+    )
+    parser.add_argument(
+        "--kubernetes-version",
+        metavar="VERSION",
+        help="such as 1.33 or 1.33.4; overrides STANDFAST_KUBERNETES_VERSION",
+    )
+    parser.set_defaults(command=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    for number in _STOP_SIGNALS:
+        signal.signal(number, _interrupt)
+    from standfast.testing import ControlPlane
+
+    with ControlPlane(
+        controller_manager=options.controller_manager,
+        scheduler=options.scheduler,
+        version=options.kubernetes_version,
+    ) as plane:
+        print(plane.kubeconfig, flush=True)
+        print(f"The control plane is up at {plane.server}. Ctrl-C stops it. To use it:", file=sys.stderr)
+        print(f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}", file=sys.stderr)
+        try:
+            kubectl = shlex.quote(str(plane.binary("kubectl")))
+        except UsageError:  # the user's own binaries need not include it
+            kubectl = "kubectl"
+        print(f"  {kubectl} get namespaces", file=sys.stderr)
+        while True:
+            plane.check()
+            time.sleep(_CHECK_PERIOD)
+
+
+def _interrupt(*_: object) -> NoReturn:
+    """Unwinds an installation or a start as well as a running plane. `main` turns it into exit status 0."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)  # stopping is quick, and must not be cut short
+    raise KeyboardInterrupt
