@@ -65,6 +65,13 @@ def _with_factory(declared: Any, send_defaults: bool) -> Any:
     return declared
 
 
+def holds_plain_default(factory: object) -> bool:
+    """Whether this is one of the factories that stand in for a default written in a class body."""
+    if isinstance(factory, functools.partial):
+        return factory.func in (copy.deepcopy, list, dict, set)
+    return isinstance(getattr(factory, "__self__", None), itertools.repeat)
+
+
 @dataclass_transform(kw_only_default=True, field_specifiers=(msgspec.field,))
 class Model(msgspec.Struct, metaclass=ModelMeta, rename="camel", repr_omit_defaults=True):
     """A typed part of an object: snake_case here, camelCase on the wire.

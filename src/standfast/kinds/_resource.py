@@ -4,7 +4,7 @@ import functools
 import typing
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import field
@@ -43,7 +43,8 @@ class ObjectMeta(Model, omit_defaults=True):
 
 class Condition(Model, omit_defaults=True):
     type: str
-    status: Literal["True", "False", "Unknown"]
+    # Only CRDs are held to these values: the server stores any text in a Service's conditions.
+    status: Annotated[str, msgspec.Meta(extra_json_schema={"enum": ["True", "False", "Unknown"]})]
     reason: str = ""
     message: str = ""
     last_transition_time: datetime | None = None
@@ -55,6 +56,10 @@ class Status(Model, omit_defaults=True):
 
     observed_generation: int | None = None
     conditions: list[Condition] = field(default_factory=list)
+
+
+class EmptyPart(functools.partial[Any]):
+    """The default factory of a `spec` or `status` that was declared without one."""
 
 
 class ResourceMeta(ModelMeta):
@@ -86,7 +91,7 @@ class ResourceMeta(ModelMeta):
 
         for part in ("spec", "status"):
             if part in declared_fields(namespace) and part not in namespace:
-                namespace[part] = field(default_factory=functools.partial(empty, part))
+                namespace[part] = field(default_factory=EmptyPart(empty, part))
         made = typing.cast(ResourceMeta, super().__new__(cls, name, bases, namespace, **options))
         return made
 

@@ -1,7 +1,12 @@
 """What sets Secret apart from the other generated kinds."""
 
-from standfast.kinds._resource import Resource
+import msgspec
+
+from standfast.kinds._resource import ObjectMeta, Resource
 from standfast.support.redaction import note_secret
+
+# `kubectl apply` keeps a copy of the whole Secret here, data included.
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class SecretBase(Resource):
@@ -13,7 +18,11 @@ class SecretBase(Resource):
                 note_secret(value)
 
     def __repr__(self) -> str:
-        return f"Secret(metadata={self.metadata!r}, data=...)"
+        return f"Secret(metadata={self._shown_metadata()!r}, data=...)"
 
     def __rich_repr__(self) -> list[tuple[str, object]]:
-        return [("metadata", self.metadata)]
+        return [("metadata", self._shown_metadata())]
+
+    def _shown_metadata(self) -> ObjectMeta:
+        shown = {key: value for key, value in self.metadata.annotations.items() if key != _LAST_APPLIED}
+        return msgspec.structs.replace(self.metadata, annotations=shown)
