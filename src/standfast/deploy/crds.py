@@ -1,0 +1,68 @@
+"""The CustomResourceDefinition of a user's kind."""
+
+from standfast.deploy._schemas import schema_of
+from standfast.kinds._groups import BUILT_IN_GROUPS
+from standfast.kinds._resource import Resource, Status, kind_of, part_type
+from standfast.kinds._wire import Json
+from standfast.support.errors import UsageError
+
+_READY = '.status.conditions[?(@.type=="Ready")]'
+
+
+def is_built_in(cls: type[Resource]) -> bool:
+    """Whether the kind belongs to one of Kubernetes' own API groups, and so has no CRD."""
+    return kind_of(cls).group in BUILT_IN_GROUPS
+
+
+def crd_for(cls: type[Resource]) -> Json:
+    """The manifest that makes a cluster serve `cls`, and refuse objects that do not fit it.
+
+    Raises `UsageError`, naming the field, for a type that a CRD cannot express.
+    """
+    kind = kind_of(cls)
+    if is_built_in(cls):
+        raise UsageError(
+            f"{kind.name} is in Kubernetes' own API group {kind.group!r}, so it can have no CRD. A kind of "
+            'your own needs a group of your own, such as "example.com".'
+        )
+    if "." not in kind.group:
+        raise UsageError(f'{kind.name}: the group of a CRD needs a dot, as in "{kind.group}.example.com".')
+
+    names: Json = {
+        "kind": kind.name,
+        "listKind": f"{kind.name}List",
+        "plural": kind.plural,
+        "singular": kind.name.lower(),
+    }
+    if kind.short_names:
+        names["shortNames"] = list(kind.short_names)
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": kind.resource},
+        "spec": {"group": kind.group, "names": names, "scope": kind.scope, "versions": [_version(cls)]},
+    }
+
+
+def _version(cls: type[Resource]) -> Json:
+    schema = schema_of(cls)
+    # The server has its own schema for an object's metadata, and refuses another.
+    schema["properties"]["metadata"] = {"type": "object"}
+    version = {
+        "name": kind_of(cls).version,
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": schema},
+    }
+    status = part_type(cls, "status")
+    if status is not None:
+        version["subresources"] = {"status": {}}
+    if isinstance(status, type) and issubclass(status, Status):
+        # The runtime must be able to report on an object before any handler has filled in the rest.
+        schema["properties"]["status"].pop("required", None)
+        version["additionalPrinterColumns"] = [
+            {"name": "Ready", "type": "string", "jsonPath": f"{_READY}.status"},
+            {"name": "Reason", "type": "string", "jsonPath": f"{_READY}.reason"},
+            {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+        ]
+    return version
