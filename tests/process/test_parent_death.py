@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.process.watching import assert_all_end, descendants, read_line
+from tests.process.watching import assert_all_end, descendants, read_line, wait_until
 
 PRELUDE = """
 import os, signal, sys, threading, time
@@ -83,3 +83,24 @@ print(folder.path)
         parent.kill()
         assert_all_end(family)
     assert list(tmp_path.iterdir()) == [bystander]
+
+
+def test_a_folder_stays_until_the_child_in_it_has_been_killed(tmp_path):
+    does = """
+import subprocess
+used, unused = ScratchFolder(parent=Path(sys.argv[1])), ScratchFolder(parent=Path(sys.argv[1]))
+child = ChildProcess(['sleep', '60'], cwd=used)
+delay = subprocess.Popen(['sleep', '60'], pass_fds=[child._keeper._lifeline])  # holds the child's keeper back
+print(used.path, unused.path, delay.pid, sep='\\n')
+"""
+    with parent_that(does, tmp_path) as parent:
+        used, unused = Path(read_line(parent.stdout)), Path(read_line(parent.stdout))
+        delay, family = int(read_line(parent.stdout)), descendants(parent.pid)
+        parent.kill()
+        try:
+            wait_until(lambda: not unused.exists(), timeout=5)
+            assert used.exists()
+        finally:
+            os.kill(delay, signal.SIGKILL)
+        assert_all_end(family)
+    assert not used.exists()

@@ -74,7 +74,9 @@ async def _available_versions(gateway: Gateway) -> list[str]:
 
 
 def _one_line(error: Exception) -> str:
-    text = " ".join(str(error).split()) or type(error).__name__
+    """What failed and the root cause, without the chain between them."""
+    chain = [" ".join(link.split()) for link in str(error).split("Caused by:")]
+    text = ": ".join(dict.fromkeys([chain[0], chain[-1]])) or type(error).__name__
     return re.sub(r"://[^/\s]*@", "://", text)  # a proxy's URL may hold a password
 
 
