@@ -1,10 +1,12 @@
 """Finds the cluster, and the credentials to use with it."""
 
+import contextlib
 import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
+
+from yarl import URL
 
 from standfast.client import headers
 from standfast.client.auth import Authenticator, Credentials, Headers, Source
@@ -92,10 +94,12 @@ def _assemble(cluster: Cluster, user: User, namespace: str, *, in_cluster: bool)
     note_secret(user.token)
     note_secret(user.password)
     server = _server_url(cluster, user)
+    if not re.fullmatch(r"(?:[\w:*-]{1,63}(?:\.|\Z))*", cluster.tls_server_name, re.ASCII):
+        raise UsageError("tls-server-name is no host name. Write it as in kubernetes.default.")
     impersonation = headers.impersonation(user)
     # Like kubectl, send no credentials in the clear.
     secure = server.startswith("https://")
-    source = _source(cluster, user, impersonation) if secure else Credentials(impersonation, tls=None)
+    source = _source(server, cluster, user, impersonation) if secure else Credentials(impersonation, tls=None)
     return ClusterConfig(
         server=server,
         namespace=_pod_namespace() or namespace or "default",
@@ -121,23 +125,20 @@ def _server_url(cluster: Cluster, user: User) -> str:
         server = f"{'https' if wants_tls else 'http'}://{server}"
     if re.match(r"[^/]*//[^/]*@", server):
         raise UsageError("The server's address holds a user name. Move it to `username` and `password`.")
-    try:
-        url = urlsplit(server)
-        if url.scheme in ("http", "https") and url.hostname and not re.search(r"\s", server):
-            host = f"[{url.hostname}]" if ":" in url.hostname else url.hostname
-            port = url.port or (443 if url.scheme == "https" else 80)
-            return f"{url.scheme}://{host}:{port}{url.path.rstrip('/')}"
-    except ValueError:
-        pass
+    with contextlib.suppress(ValueError):
+        url = URL(server)
+        if url.scheme in ("http", "https") and re.fullmatch(r"[\w.:%-]+", url.raw_host or ""):
+            return f"{url.scheme}://{url.host_subcomponent}:{url.port}{url.raw_path.rstrip('/')}"
     shown = "" if "@" in server else f" {cluster.server!r}"
     raise UsageError(f"The server{shown} is no address. Write it as in https://HOST:6443.")
 
 
-def _source(cluster: Cluster, user: User, impersonation: Headers) -> Source | Credentials:
+def _source(server: str, cluster: Cluster, user: User, impersonation: Headers) -> Source | Credentials:
     authority = Pem.from_fields(
         "certificate-authority", cluster.certificate_authority, cluster.certificate_authority_data
     )
-    contexts = TlsContexts(authority, insecure=cluster.insecure_skip_tls_verify)
+    names = {URL(server).raw_host or "": cluster.tls_server_name} if cluster.tls_server_name else {}
+    contexts = TlsContexts(authority, insecure=cluster.insecure_skip_tls_verify, names=names)
     pair, authorization = _key_pair(user), _authorization(user)
     if not (pair or authorization or user.token_file):
         if user.auth_provider:

@@ -132,7 +132,7 @@ def _read(path: Path) -> _File:
     document = read_document(path)
     file = document.convert(_File) if document else _File()
     if file.kind != "Config":
-        raise UsageError(f"{path} holds a {file.kind}, not a kubeconfig. Name another with --kubeconfig.")
+        raise UsageError(f"{path} is no kubeconfig: its kind is {file.kind!r}, not 'Config'.")
     for entry in (*file.clusters, *file.users):
         _anchor_paths(entry.cluster, entry.user, path.parent)
     return file

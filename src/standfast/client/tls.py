@@ -6,8 +6,9 @@ import os
 import re
 import ssl
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from standfast.support.errors import UsageError
 from standfast.support.yaml_files import read_text
@@ -53,14 +54,26 @@ class KeyPair:
     key: Pem
 
 
+class _RenamingContext(ssl.SSLContext):
+    """Applies `tls-server-name` also where the caller cannot, as aiohttp's SOCKS connector."""
+
+    names: Mapping[str, str]
+
+    def wrap_bio(self, *arguments: Any, server_hostname: Any = None, **options: Any) -> ssl.SSLObject:
+        options["server_hostname"] = self.names.get(server_hostname, server_hostname)
+        return super().wrap_bio(*arguments, **options)
+
+
 class TlsContexts:
     """Builds the context for one cluster, and builds it again only when a certificate has changed."""
 
-    def __init__(self, authority: Pem | None, *, insecure: bool = False) -> None:
+    def __init__(self, authority: Pem | None, *, insecure: bool, names: Mapping[str, str]) -> None:
+        """`names` maps a host to the name that its certificate must hold instead."""
         if authority and insecure:
             raise UsageError("Both a certificate authority and insecure-skip-tls-verify are set. Remove one.")
         self.authority = authority
         self._insecure = insecure
+        self._names = names
         self._latest: tuple[tuple[str, str, str], ssl.SSLContext] | None = None
 
     def current(self, pair: KeyPair | None) -> ssl.SSLContext:
@@ -77,7 +90,8 @@ class TlsContexts:
         return self._latest[1]
 
     def _trusting(self, roots: str) -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context = _RenamingContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.names = self._names
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         # As in Go: any given certificate is a root, and names count only as subjectAltName. Many
         # clusters' certificates fail VERIFY_X509_STRICT, which Python's default context has since 3.13.
@@ -100,10 +114,14 @@ def _present(context: ssl.SSLContext, pair: KeyPair, chain: str, key: str) -> No
     try:
         with _piped(chain) as chain_path, _piped(key) as key_path:
             context.load_cert_chain(chain_path, key_path, password="")
-    except ssl.SSLError as error:
-        reason = (error.reason or "one is damaged").lower().replace("_", " ")
+    except FileNotFoundError:
         raise UsageError(
-            f"{pair.certificate.name} and {pair.key.name} are no usable pair: {reason}."
+            "A client certificate is loaded through /dev/fd, which is missing. Mount /proc."
+        ) from None
+    except OSError:  # not always an SSLError: a failed seek on the pipe can hide the cause
+        raise UsageError(
+            f"{pair.certificate.name} and {pair.key.name} are no usable pair: "
+            "they do not belong together, or one is damaged or too weak."
         ) from None
 
 

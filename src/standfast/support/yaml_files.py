@@ -21,7 +21,9 @@ import msgspec.inspect as shapes
 from standfast.support.errors import UsageError
 
 if TYPE_CHECKING:
-    from yaml import Node
+    from yaml import MappingNode, ScalarNode, SequenceNode
+
+    Node = ScalarNode | SequenceNode | MappingNode
 
 T = TypeVar("T")
 
@@ -39,6 +41,14 @@ _UNQUOTED = {
     "float": r"[-+]?(?:\.[0-9]+|[0-9][0-9_]*(?:\.[0-9_]*)?)(?:[eE][-+]?[0-9]+)?",
     "merge": "<<",
 }
+_TAGS = {"scalar": {*_UNQUOTED, "str", "timestamp"}, "sequence": {"seq"}, "mapping": {"map"}}
+_NO_BREAK_SPACE = r"[ -]*(?:[\w./-]+:)?\xa0"
+_COMMON_MISTAKES = {
+    _NO_BREAK_SPACE: "this line has a no-break space, as text from a web page may. Use plain spaces",
+    r"[ -]*\t": "this line is indented with a tab. YAML allows only spaces",
+    r"```": "this line is a Markdown code fence. Remove it",
+}
+_TOO_DEEP = f"nesting passes the limit of {MOST_LEVELS} levels"
 _UNPRINTABLE = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]"
 
 
@@ -72,7 +82,7 @@ class Document:
         if isinstance(shape, shapes.UnionType):
             choices = [choice for choice in shape.types if not isinstance(choice, shapes.NoneType)]
             shape = choices[0] if len(choices) == 1 else None
-        if _tag(node) not in (*_UNQUOTED, "str", "seq", "map", "timestamp"):
+        if _tag(node) not in _TAGS[node.id]:
             raise _fault(self.source, _line(node), "tags are not supported. Quote a value that starts with !")
         if isinstance(node.value, str):
             return self._scalar(node, as_text=isinstance(shape, shapes.StrType))
@@ -104,7 +114,7 @@ class Document:
 
     def _entries(self, node: Node) -> dict[str, Node]:
         """A mapping's entries, with those that `<<` merges in."""
-        if _tag(node) != "map":
+        if node.id != "mapping":
             raise _fault(self.source, _line(node), "<< can merge only mappings")
         own: dict[str, Node] = {}
         merged: dict[str, Node] = {}
@@ -112,7 +122,7 @@ class Document:
             if not isinstance(key.value, str):
                 raise _fault(self.source, _line(key), "a key must be text. Quote a value that starts with {{")
             if _tag(key) == "merge":
-                for base in value.value if _tag(value) == "seq" else [value]:
+                for base in value.value if value.id == "sequence" else [value]:
                     merged = self._entries(base) | merged
             elif key.value in own:
                 cause = f"{key.value!r} is already set on line {_line(own[key.value])}. Remove one of the two"
@@ -158,10 +168,11 @@ def parse_documents(text: str, *, source: str) -> list[Document]:
         raise _fault(source, text.count("\n", 0, found.start()) + 1, cause)
     try:
         _check_limits(text, source)
-        roots = list(yaml.compose_all(text, _loader()))
+        roots: list[Any] = list(yaml.compose_all(text, _loader()))
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line if error.problem_mark else 0
-        raise _fault(source, line + 1, _explain(error, text.split("\n")[line:][:1])) from None
+        raise _fault(source, *_explain(error, text)) from None
+    except (ValueError, OverflowError):  # without libyaml
+        raise UsageError(f"{source} holds an escape that stands for no character.") from None
     return [Document(source, root) for root in roots if _tag(root) != "null"]
 
 
@@ -170,8 +181,8 @@ def read_text(path: str | os.PathLike[str]) -> str:
     try:
         with Path(path).open("rb") as file:
             raw = file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
     if len(raw) > MOST_BYTES:
         raise UsageError(f"{path} is larger than the limit of {MOST_BYTES >> 20} MiB.")
     encoding = _encoding_of(raw)
@@ -226,7 +237,9 @@ def _check_limits(text: str, source: str) -> None:
             if anchor:
                 anchored[anchor] = values - before, reached - len(around)
         elif isinstance(event, yaml.ScalarEvent):
-            size = 1 + len(event.value) // 100
+            if not event.style and re.match(_NO_BREAK_SPACE, event.value):  # it would pass as text
+                raise _fault(source, _line(event), _COMMON_MISTAKES[_NO_BREAK_SPACE])
+            size = 1 + len(event.value.encode()) // 100
             values += size
             if event.anchor:
                 anchored[event.anchor] = size, 0
@@ -240,7 +253,7 @@ def _check_limits(text: str, source: str) -> None:
         elif isinstance(event, yaml.DocumentEndEvent):
             anchored.clear()
         if deepest[-1] > MOST_LEVELS:
-            raise _fault(source, _line(event), f"nesting passes the limit of {MOST_LEVELS} levels")
+            raise _fault(source, _line(event), _TOO_DEEP)
         if values > MOST_VALUES:
             cause = f"the file passes the limit of {MOST_VALUES:,} values, counting what aliases repeat"
             raise _fault(source, _line(event), cause)
@@ -256,13 +269,17 @@ def _loader() -> Any:
     return loader
 
 
-def _explain(error: Any, lines: list[str]) -> str:
-    if lines and re.match(r"[ -]*\t", lines[0]):
-        return "this line is indented with a tab. YAML allows only spaces"
-    cause = f"this is not valid YAML: {error.problem}"
+def _explain(error: Any, text: str) -> tuple[int, str]:
+    """The line and the cause. A parser may stumble one line after the mistake."""
+    number = error.problem_mark.line + 1
+    for suspect, line in list(enumerate(text.split("\n"), 1))[:number][-2:]:
+        for pattern, cause in _COMMON_MISTAKES.items():
+            if re.match(pattern, line):
+                return suspect, cause
+    cause = _TOO_DEEP if "nesting depth" in error.problem else f"this is not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f" ({error.context}, line {error.context_mark.line + 1})"
-    return re.sub(r" '\S{3,}'", "", cause)  # without libyaml, PyYAML quotes what it found
+    return number, re.sub(r" '\S{3,}'", "", cause)  # without libyaml, PyYAML quotes what it found
 
 
 def _tag(node: Node) -> str:
