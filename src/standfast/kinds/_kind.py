@@ -1,7 +1,7 @@
 """What the API server needs to know about a kind to address its objects."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from standfast.support.errors import UsageError
@@ -18,7 +18,7 @@ class Kind:
     name: str
     plural: str
     scope: Scope = "Namespaced"
-    short_names: tuple[str, ...] = ()
+    short_names: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def api_version(self) -> str:

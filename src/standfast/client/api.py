@@ -1,0 +1,230 @@
+"""The API's verbs, on JSON bytes. The typed client, the cache and the election all stand on it."""
+
+import asyncio
+import contextlib
+import math
+import re
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from standfast.client.address import Collection, Key, collection_path, object_path
+from standfast.client.discovery import Discovery
+from standfast.client.errors import Refusal, Unavailable
+from standfast.client.request import JSON, Request, WriteGate, ambient_gate
+from standfast.client.transport import Transport
+from standfast.kinds._kind import Kind
+from standfast.kinds._wire import Json
+
+T = TypeVar("T")
+
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+_APPLY_PATCH = "application/apply-patch+yaml"
+_METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+_YAML_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+
+_PAGE_SIZE = 500
+_LIST_TIMEOUT = 60.0
+# A healthy watch is ended by the server this often, which is how a dead one is told from a quiet one.
+_WATCH_SECONDS = 10
+_WATCH_SILENCE = 13.0
+
+
+class _ListMeta(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class Page(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+class WatchEvent(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class Written(NamedTuple):
+    """A write that the server accepted, with its answer."""
+
+    kind: Kind
+    namespace: str
+    answer: bytes
+    by_delete: bool
+
+
+_decode_page = msgspec.json.Decoder(Page).decode
+_decode_event = msgspec.json.Decoder(WatchEvent).decode
+
+
+@dataclass(frozen=True)
+class Api:
+    transport: Transport
+    discovery: Discovery
+    field_manager: str = "standfast"
+    timeout: float = 30.0
+    attempts: int = 5
+    gate: WriteGate | None = None
+    after_write: Callable[[Written], None] | None = None
+
+    @classmethod
+    def over(cls, transport: Transport, **options: Any) -> "Api":
+        return cls(transport, Discovery(transport), **options)
+
+    async def get(self, kind: Kind, key: Key) -> bytes:
+        request = Request("GET", object_path(kind, key), f"get {kind.name} {key}", self.timeout)
+        request.attempts = self.attempts
+        return await self.transport.send(request)
+
+    async def pages(
+        self, collection: Collection, *, paged: bool = True, metadata_only: bool = False
+    ) -> AsyncIterator[Page]:
+        """One consistent snapshot. Raises `Expired` where reading the pages takes too long."""
+        path = collection_path(collection.kind, collection.namespace)
+        query = collection.query | ({"limit": str(_PAGE_SIZE)} if paged else {})
+        while True:
+            request = Request("GET", path, f"list {collection}", max(self.timeout, _LIST_TIMEOUT), query)
+            request.accept = _METADATA_LIST if metadata_only else JSON
+            request.attempts = self.attempts
+            page = _decoded(_decode_page, await self.transport.send(request), request)
+            yield page
+            if not page.metadata.next_page:
+                return
+            query = query | {"continue": page.metadata.next_page}
+
+    @contextlib.asynccontextmanager
+    async def watch(self, collection: Collection, version: str) -> AsyncIterator[AsyncIterator[WatchEvent]]:
+        """The changes after `version`, for a few seconds. It is entered once the server has agreed."""
+        query = collection.query | {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(_WATCH_SECONDS),
+        }
+        path = collection_path(collection.kind, collection.namespace)
+        request = Request("GET", path, f"watch {collection}", _WATCH_SILENCE, query)
+        async with self.transport.stream(request) as lines:
+            yield _events(lines, request)
+
+    async def create(self, kind: Kind, key: Key, manifest: Json, *, dry_run: bool = False) -> bytes:
+        request = self._request("POST", "create", kind, key, collection_path(kind, key.namespace), manifest)
+        request.repeatable = False
+        return await self._write(kind, key, request, dry_run=dry_run)
+
+    async def replace(
+        self, kind: Kind, key: Key, manifest: Json, *, subresource: str = "", dry_run: bool = False
+    ) -> bytes:
+        request = self._request("PUT", "update", kind, key, object_path(kind, key, subresource), manifest)
+        return await self._write(kind, key, request, subresource, dry_run)
+
+    async def patch(
+        self,
+        kind: Kind,
+        key: Key,
+        patch: object,
+        *,
+        content_type: str = MERGE_PATCH,
+        subresource: str = "",
+        dry_run: bool = False,
+    ) -> bytes:
+        request = self._request("PATCH", "patch", kind, key, object_path(kind, key, subresource), patch)
+        request.content_type = content_type
+        request.repeatable = content_type != JSON_PATCH
+        return await self._write(kind, key, request, subresource, dry_run)
+
+    async def apply(
+        self,
+        kind: Kind,
+        key: Key,
+        manifest: Json,
+        *,
+        force: bool = True,
+        subresource: str = "",
+        dry_run: bool = False,
+    ) -> bytes:
+        request = self._request("PATCH", "apply", kind, key, object_path(kind, key, subresource), manifest)
+        request.content_type = _APPLY_PATCH
+        request.body = _yaml_safe(request.body or b"")
+        request.query["force"] = "true" if force else "false"
+        return await self._write(kind, key, request, subresource, dry_run)
+
+    async def delete(
+        self, kind: Kind, key: Key, options: Json | None = None, *, dry_run: bool = False
+    ) -> bytes:
+        body = {"propagationPolicy": "Background", **(options or {})}
+        if dry_run:
+            body["dryRun"] = ["All"]  # with a body, the server ignores the query
+        request = self._request("DELETE", "delete", kind, key, object_path(kind, key), body)
+        del request.query["fieldManager"]
+        # By the second attempt, the name may belong to a new object.
+        request.repeatable = "preconditions" in body
+        return await self._write(kind, key, request, dry_run=dry_run)
+
+    def _request(self, method: str, verb: str, kind: Kind, key: Key, path: str, body: object) -> Request:
+        return Request(
+            method,
+            path,
+            f"{verb} {kind.name} {key}".rstrip(" /"),
+            self.timeout,
+            {"fieldManager": self.field_manager, "timeout": f"{math.ceil(self.timeout * 1000)}ms"},
+            body=msgspec.json.encode(body),
+            gate=self.gate or ambient_gate.get(),
+            attempts=self.attempts,
+            about_secret=kind.resource == "secrets",
+        )
+
+    async def _write(
+        self, kind: Kind, key: Key, request: Request, subresource: str = "", dry_run: bool = False
+    ) -> bytes:
+        if dry_run:
+            request.query["dryRun"] = "All"
+
+        async def send() -> bytes:
+            answer = await self.transport.send(request)
+            # Other subresources answer with a kind of their own, such as Scale.
+            if self.after_write and not dry_run and subresource in ("", "status"):
+                self.after_write(Written(kind, key.namespace, answer, request.method == "DELETE"))
+            return answer
+
+        if request.gate is None:
+            return await send()
+        sending = asyncio.create_task(send())
+        try:
+            return await asyncio.shield(sending)
+        except asyncio.CancelledError:
+            # Hanging up would leave the outcome unknown, and the lock could then not be released.
+            request.attempts = 0
+            if not (request.in_flight and request.gate.is_open):
+                sending.cancel()
+            with contextlib.suppress(Exception):
+                await sending
+            raise
+
+
+async def _events(lines: AsyncIterator[bytes], request: Request) -> AsyncIterator[WatchEvent]:
+    async for line in lines:
+        event = _decoded(_decode_event, line, request)
+        if event.type == "ERROR":
+            raise Refusal.parse(bytes(event.object)).error(request.action)
+        yield event
+
+
+def _decoded(decode: Callable[[bytes], T], answer: bytes, request: Request) -> T:
+    try:
+        return decode(answer)
+    except msgspec.DecodeError:
+        raise Unavailable(
+            f"Cannot {request.action}: the answer is not an API server's. Check the server's address."
+        ) from None
+
+
+def _yaml_safe(body: bytes) -> bytes:
+    """The server reads an apply's JSON as YAML, which refuses or folds some characters unless escaped."""
+    if body.isascii() and b"\x7f" not in body:
+        return body
+    return _YAML_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", body.decode()).encode()

@@ -1,0 +1,124 @@
+"""API failures, sorted by what the caller should do next."""
+
+import re
+
+import msgspec
+
+from standfast.support.errors import StandfastError
+from standfast.support.redaction import redact
+
+
+class ApiError(StandfastError):
+    """A request failed. `status` is the HTTP status, or 0 where no answer came."""
+
+    def __init__(self, message: str, *, status: int = 0) -> None:
+        super().__init__(redact(message))
+        self.status = status
+
+
+class NotFound(ApiError):
+    """The server says that this object does not exist. No other failure is ever reported as this."""
+
+
+class AlreadyExists(ApiError):
+    """The name is taken: read that object."""
+
+
+class Conflict(ApiError):
+    """Someone wrote first: read again, then decide again."""
+
+
+class Invalid(ApiError):
+    """The server refuses this request as it stands: sending it again cannot help."""
+
+
+class Forbidden(ApiError):
+    """Credentials or permissions are lacking: someone has to grant them."""
+
+
+class KindNotServed(ApiError):
+    """The server does not know this kind: someone has to install its CRD."""
+
+
+class Expired(ApiError):
+    """That part of history is gone: list again."""
+
+
+class Unavailable(ApiError):
+    """The server is unreachable, silent or overloaded: try later. A write may have landed all the same."""
+
+    retry_after: float = 0.0
+
+
+class _Details(msgspec.Struct, rename="camel"):
+    name: str = ""
+    retry_after_seconds: int = 0
+
+
+class Refusal(msgspec.Struct):
+    """The `Status` that explains a failure. `kind` is empty where a proxy or the like answered."""
+
+    kind: str = ""
+    code: int = 0
+    reason: str = ""
+    message: str = ""
+    details: _Details = msgspec.field(default_factory=_Details)
+
+    @classmethod
+    def parse(cls, body: bytes, status: int = 0) -> "Refusal":
+        try:
+            refusal = msgspec.json.decode(body, type=cls)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            refusal = cls(message=" ".join(body[:200].decode(errors="replace").split()))
+        refusal.code = status or refusal.code
+        return refusal
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the refused write can no longer land. After a timeout inside the server, it can."""
+        if self.code < 500:
+            return True
+        gave_up = re.search("etcd|timed? ?out|deadline|connection", self.message, re.IGNORECASE)
+        by_webhook = "webhook" in self.message
+        return self.kind == "Status" and self.code in (500, 503) and (by_webhook or not gave_up)
+
+    def error(self, action: str, *, about_secret: bool = False) -> ApiError:
+        said = self._without_values() if about_secret else self.message
+        cls, advice = self._classify()
+        error = cls(f"Cannot {action}: {said or f'HTTP {self.code}'}{advice}", status=self.code)
+        if isinstance(error, Unavailable):
+            error.retry_after = self.details.retry_after_seconds
+        return error
+
+    def _classify(self) -> tuple[type[ApiError], str]:
+        match self.code:
+            case 401:
+                return Forbidden, ". The server refuses the credentials: log in again, or renew the token."
+            case 403 if " cannot " in self.message:
+                return Forbidden, ". Grant that verb in a Role or ClusterRole bound to this user."
+            case 403:
+                return Forbidden, ""
+            case 404 if self.kind == "Status" and self.details.name:
+                return NotFound, ""
+            case 404:
+                return KindNotServed, ". Install its CRD, or check the class's group, version and plural."
+            case 409:
+                return (AlreadyExists if self.reason == "AlreadyExists" else Conflict), ""
+            case 410:
+                return Expired, ""
+            case 504 if "Too large resource version" in self.message:
+                return Expired, ""
+            # Server-side apply reports a body that does not fit the schema as an internal error.
+            case 500 if "failed to create typed patch object" in self.message:
+                return Invalid, ""
+            case code if code in (408, 429) or code >= 500:
+                return Unavailable, ""
+            case code if code < 400:
+                return Unavailable, ". That is no answer of an API server: check the server's address."
+        return Invalid, ""
+
+    def _without_values(self) -> str:
+        """The server may quote a whole Secret, with data that this process has never seen."""
+        return re.sub(
+            r"(Invalid value|\bgot\b|[{&]).*", r"\1 [withheld]", self.message, count=1, flags=re.DOTALL
+        )

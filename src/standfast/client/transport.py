@@ -1,0 +1,208 @@
+"""HTTP to the API server: credentials, deadlines and retries."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import ssl
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+from urllib.parse import urlencode
+
+import aiohttp
+from yarl import URL
+
+from standfast.client.auth import Credentials, CredentialsError
+from standfast.client.config import ClusterConfig
+from standfast.client.errors import ApiError, Forbidden, Refusal, Unavailable
+from standfast.client.pool import ConnectionPool
+from standfast.client.request import GatedBody, Request
+from standfast.support.backoff import backoff, jittered
+from standfast.support.errors import describe
+
+log = logging.getLogger("standfast.client")
+
+_MOST_REQUESTS_AT_ONCE = 128  # a flood must leave file descriptors for the election
+_CONNECT_TIMEOUT = 10.0
+_MOST_WARNINGS = 256
+
+
+class Transport:
+    """Belongs to the event loop that first uses it."""
+
+    def __init__(self, config: ClusterConfig, user_agent: str = "standfast") -> None:
+        self.config = config
+        self.answers: Counter[tuple[str, str]] = Counter()  # by method and status, for metrics
+        self._user_agent = user_agent
+        self._pool = ConnectionPool(config.proxy_url)
+        self._slots = asyncio.Semaphore(_MOST_REQUESTS_AT_ONCE)
+        self._warned: set[str] = set()
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    async def send(self, request: Request) -> bytes:
+        """The body of a successful answer, within `request.timeout` seconds for all attempts together."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + request.timeout
+        failures = 0
+        while True:
+            try:
+                return await self._attempt(request, deadline)
+            except _Retry as retry:
+                failures += 1
+                pause = retry.after
+                if pause is None:
+                    pause = jittered(backoff(failures, first=0.1, limit=2.0))
+                # Fresh credentials earn one more attempt, even for a request that wants no retries.
+                attempts = min(request.attempts + 1, 2) if retry.error.status == 401 else request.attempts
+                if failures >= attempts or loop.time() + pause >= deadline:
+                    raise retry.error from None
+            await asyncio.sleep(pause)
+
+    async def _attempt(self, request: Request, deadline: float) -> bytes:
+        if request.gate:
+            request.gate.check()
+        body = None if request.body is None else GatedBody(request)
+        answered = False
+        try:
+            async with asyncio.timeout_at(deadline) as timer, self._slots:
+                credentials = await self._credentials(request)
+                with self._session(credentials, timer) as session:
+                    async with self._open(session, credentials, request, body) as response:
+                        content = await response.read()
+            self._note(request, response)
+            if response.status < 300:
+                answered = True
+                return content
+            refusal = Refusal.parse(content, response.status)
+            answered = refusal.is_final
+            raise self._refused(request, refusal, response, credentials)
+        except self._pool.errors as error:
+            if body and body.refusal:
+                raise body.refusal from None
+            failure = self._unreachable(request, error)
+            if body and body.was_sent and not request.repeatable:
+                raise failure from None
+            raise _Retry(failure) from None
+        finally:
+            if body:
+                body.finish(answered=answered)
+
+    @contextlib.asynccontextmanager
+    async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The lines of a long answer, in one attempt. Silence for `request.timeout` seconds is a failure."""
+        try:
+            credentials = await self._credentials(request)
+            with self._session(credentials) as session:
+                async with self._open(session, credentials, request, silence=request.timeout) as response:
+                    self._note(request, response)
+                    if response.status >= 300:
+                        refusal = Refusal.parse(await response.read(), response.status)
+                        raise self._refused(request, refusal, response, credentials)
+                    yield _lines(response)
+        except _Retry as retry:
+            raise retry.error from None
+        except self._pool.errors as error:
+            raise self._unreachable(request, error) from None
+
+    async def _credentials(self, request: Request) -> Credentials:
+        try:
+            return await self.config.authenticator.current()
+        except CredentialsError as error:
+            raise Forbidden(f"Cannot {request.action}: {error}") from None
+
+    @contextlib.contextmanager
+    def _session(
+        self, credentials: Credentials, timer: asyncio.Timeout | None = None
+    ) -> Iterator[aiohttp.ClientSession]:
+        with self._pool.session(credentials.tls) as session:
+            try:
+                yield session
+            except (TimeoutError, asyncio.CancelledError) as error:
+                if isinstance(error, TimeoutError) or (timer and timer.expired()):
+                    self._pool.distrust(session)
+                raise
+
+    def _open(
+        self,
+        session: aiohttp.ClientSession,
+        credentials: Credentials,
+        request: Request,
+        body: GatedBody | None = None,
+        silence: float | None = None,
+    ) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        query = "?" + urlencode(request.query) if request.query else ""
+        options: dict[str, Any] = {}
+        if credentials.tls and self.config.tls_server_name:
+            options["server_hostname"] = self.config.tls_server_name
+        return session.request(
+            request.method,
+            URL(self.config.server + request.path + query, encoded=True),
+            headers=[*credentials.headers, ("Accept", request.accept), ("User-Agent", self._user_agent)],
+            data=body,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence),
+            **options,
+        )
+
+    def _refused(
+        self, request: Request, refusal: Refusal, response: aiohttp.ClientResponse, used: Credentials
+    ) -> Exception:
+        error = refusal.error(request.action, about_secret=request.about_secret)
+        if refusal.code == 401 and self.config.authenticator.rejected(used):
+            return _Retry(error, after=0.0)
+        if isinstance(error, Unavailable) and (request.repeatable or refusal.is_final):
+            header = response.headers.get("Retry-After", "")
+            error.retry_after = float(header) if header.isdecimal() else error.retry_after
+            return _Retry(error, after=error.retry_after or None)
+        return error
+
+    def _unreachable(self, request: Request, error: Exception) -> Unavailable:
+        self.answers[request.method, "<error>"] += 1
+        server = self.config.server
+        if isinstance(error, TimeoutError):
+            cause = f"{server} did not answer in time"
+        elif isinstance(error.__cause__, ssl.SSLCertVerificationError):
+            cause = (
+                f"the certificate of {server} is not trusted ({error.__cause__}). "
+                "Check certificate-authority and tls-server-name in the kubeconfig"
+            )
+        elif isinstance(error, aiohttp.ClientHttpProxyError):
+            cause = f"the proxy refuses to connect to {server} (HTTP {error.status}). Check its settings"
+        else:
+            is_proxy = isinstance(error, aiohttp.ClientProxyConnectionError)
+            reason = describe(getattr(error, "os_error", error))
+            cause = (
+                f"{'the proxy for ' if is_proxy else ''}{server} is unreachable ({reason}). "
+                "Check that it is up, and that the kubeconfig names the right cluster"
+            )
+        return Unavailable(f"Cannot {request.action}: {cause}.")
+
+    def _note(self, request: Request, response: aiohttp.ClientResponse) -> None:
+        self.answers[request.method, str(response.status)] += 1
+        for warning in response.headers.getall("Warning", ()):
+            if warning not in self._warned and len(self._warned) < _MOST_WARNINGS:
+                self._warned.add(warning)
+                text = re.sub(r'^299 - "(.*)"$', r"\1", warning).replace('\\"', '"')
+                log.warning("The API server warns, when asked to %s: %s", request.action, text)
+
+
+class _Retry(Exception):
+    def __init__(self, error: ApiError, after: float | None = None) -> None:
+        self.error = error
+        self.after = after
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    # aiohttp's own line reader refuses lines as long as large objects are.
+    unfinished: list[bytes] = []
+    async for chunk in response.content.iter_any():
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            line = b"".join([*unfinished, end])
+            unfinished.clear()
+            if line.strip():
+                yield line
+        unfinished.append(rest)

@@ -1,0 +1,211 @@
+"""The client that users hold."""
+
+from __future__ import annotations
+
+import builtins
+import os
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import Any, Literal, Self, overload
+
+from standfast.client.address import Collection, Key, key_for
+from standfast.client.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api, Page
+from standfast.client.config import load_config
+from standfast.client.errors import Conflict, NotFound
+from standfast.client.follow import ListBegins, list_pages
+from standfast.client.manifests import Manifest, as_given, for_apply, locate
+from standfast.client.patches import replay
+from standfast.client.selectors import Labels, Selector
+from standfast.client.transport import Transport
+from standfast.client.watching import Change, changes
+from standfast.kinds._kind import Kind
+from standfast.kinds._resource import Resource, kind_of
+from standfast.kinds._wire import Json, R, decode, parse, plain, to_manifest
+from standfast.support.durations import require_seconds
+from standfast.support.errors import UsageError
+
+
+class Client:
+    """Live, typed access to a cluster. Use it as `async with Client() as client:`.
+
+    Writes take a typed object or a plain dict, and answer in the same form. Every call has a deadline of
+    `timeout` seconds, within which it is retried wherever that is safe.
+    """
+
+    def __init__(
+        self,
+        kubeconfig: str | os.PathLike[str] | None = None,
+        *,
+        context: str | None = None,
+        namespace: str | None = None,
+        field_manager: str = "standfast",
+        timeout: float = 30.0,
+    ) -> None:
+        config = load_config(kubeconfig, context)
+        timeout = require_seconds("timeout", timeout)
+        self._api = Api.over(Transport(config), field_manager=field_manager, timeout=timeout)
+        self._namespace = namespace or config.namespace
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._api.transport.close()
+
+    async def get(self, kind: type[R], name: str, *, namespace: str | None = None) -> R:
+        """Raises `NotFound` for an absent object."""
+        return decode(kind, await self._api.get(*self._address(kind, name, namespace)))
+
+    async def list(
+        self,
+        kind: type[R],
+        *,
+        namespace: str | None = None,
+        all_namespaces: bool = False,
+        labels: Labels | None = None,
+        fields: str = "",
+    ) -> builtins.list[R]:
+        collection = self._collection(kind, namespace, all_namespaces, labels, fields)
+        found: builtins.list[R] = []
+        async for update in list_pages(self._api, collection):
+            if isinstance(update, ListBegins):
+                found.clear()
+            elif isinstance(update, Page):
+                found += (decode(kind, item) for item in update.items or ())
+        return found
+
+    def watch(
+        self,
+        kind: type[R],
+        *,
+        namespace: str | None = None,
+        all_namespaces: bool = False,
+        labels: Labels | None = None,
+        fields: str = "",
+    ) -> AsyncGenerator[Change[R]]:
+        """What exists, as ADDED, then each change. It outlasts outages, and reports what they hid."""
+        return changes(self._api, kind, self._collection(kind, namespace, all_namespaces, labels, fields))
+
+    @overload
+    async def create(self, obj: R, *, dry_run: bool = False) -> R: ...
+    @overload
+    async def create(self, obj: Mapping[str, Any], *, dry_run: bool = False) -> Json: ...
+    async def create(self, obj: Manifest, *, dry_run: bool = False) -> Resource | Json:
+        kind, key, manifest = await locate(self._api, obj, self._namespace)
+        return as_given(obj, await self._api.create(kind, key, manifest, dry_run=dry_run))
+
+    @overload
+    async def apply(
+        self, obj: R, *, force: bool = True, subresource: str = "", dry_run: bool = False
+    ) -> R: ...
+    @overload
+    async def apply(
+        self, obj: Mapping[str, Any], *, force: bool = True, subresource: str = "", dry_run: bool = False
+    ) -> Json: ...
+    async def apply(
+        self, obj: Manifest, *, force: bool = True, subresource: str = "", dry_run: bool = False
+    ) -> Resource | Json:
+        """Server-side apply. Without `force`, fields that another manager owns raise `Conflict`."""
+        kind, key, manifest = await locate(self._api, obj, self._namespace)
+        body = for_apply(manifest, keep_status=subresource == "status" or not isinstance(obj, Resource))
+        answer = await self._api.apply(kind, key, body, force=force, subresource=subresource, dry_run=dry_run)
+        return as_given(obj, answer)
+
+    @overload
+    async def replace(self, obj: R, *, subresource: str = "", dry_run: bool = False) -> R: ...
+    @overload
+    async def replace(
+        self, obj: Mapping[str, Any], *, subresource: str = "", dry_run: bool = False
+    ) -> Json: ...
+    async def replace(
+        self, obj: Manifest, *, subresource: str = "", dry_run: bool = False
+    ) -> Resource | Json:
+        """Raises `Conflict` if the object changed since it was read. Fields unknown to its class are kept."""
+        kind, key, manifest = await locate(self._api, obj, self._namespace)
+        if isinstance(obj, Resource):
+            stored = await self._api.get(kind, key)
+            known = decode(type(obj), stored)
+            identity = {"uid": known.metadata.uid, "resourceVersion": known.metadata.resource_version}
+            if any(manifest["metadata"].get(name, value) != value for name, value in identity.items()):
+                raise Conflict(f"Cannot update {kind.name} {key}: it changed since it was read.", status=409)
+            manifest = replay(to_manifest(known), manifest, onto=parse(stored))
+            manifest["metadata"] |= identity
+        answer = await self._api.replace(kind, key, manifest, subresource=subresource, dry_run=dry_run)
+        return as_given(obj, answer)
+
+    async def patch(
+        self,
+        kind: type[R],
+        name: str,
+        patch: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        *,
+        namespace: str | None = None,
+        subresource: Literal["", "status"] = "",
+        strategic: bool = False,
+        dry_run: bool = False,
+    ) -> R:
+        """A dict is a merge patch, in wire names, where `None` removes a field. A list is a JSON patch."""
+        merge = STRATEGIC_PATCH if strategic else MERGE_PATCH
+        answer = await self._api.patch(
+            *self._address(kind, name, namespace),
+            plain(patch),
+            content_type=merge if isinstance(patch, Mapping) else JSON_PATCH,
+            subresource=subresource,
+            dry_run=dry_run,
+        )
+        return decode(kind, answer)
+
+    async def delete(
+        self,
+        target: type[Resource] | Manifest,
+        name: str = "",
+        *,
+        namespace: str | None = None,
+        propagation: Literal["Background", "Foreground", "Orphan"] = "Background",
+        grace_period: int | None = None,
+        dry_run: bool = False,
+    ) -> bool:
+        """Takes a kind and a name, or an object, whose UID must then match. False if it was already gone."""
+        options: Json = {"propagationPolicy": propagation}
+        if grace_period is not None:
+            options["gracePeriodSeconds"] = grace_period
+        if isinstance(target, type):
+            kind, key = self._address(target, name, namespace)
+        else:
+            kind, key, manifest = await locate(self._api, target, namespace or self._namespace)
+            if uid := manifest["metadata"].get("uid"):
+                options["preconditions"] = {"uid": uid}
+        try:
+            await self._api.delete(kind, key, options, dry_run=dry_run)
+        except NotFound:
+            return False
+        return True
+
+    async def discover(self) -> builtins.list[Kind]:
+        """Every kind that the server serves, in every version."""
+        return await self._api.discovery.everything()
+
+    def _address(self, cls: type[Resource], name: str, namespace: str | None) -> tuple[Kind, Key]:
+        kind = kind_of(cls)
+        return kind, key_for(kind, namespace or self._namespace, name)
+
+    def _collection(
+        self, cls: type[Resource], namespace: str | None, everywhere: bool, labels: Labels | None, fields: str
+    ) -> Collection:
+        if namespace and everywhere:
+            raise UsageError("Give either namespace= or all_namespaces=True, not both.")
+        kind, key = self._address(cls, "", namespace)
+        return Collection(kind, "" if everywhere else key.namespace, Selector.parse(labels), fields)
+
+
+class BorrowedClient(Client):
+    """A client over connections that the runtime owns."""
+
+    def __init__(self, api: Api, namespace: str) -> None:
+        self._api = api
+        self._namespace = namespace
+
+    async def close(self) -> None:
+        """The connections outlive this client."""
