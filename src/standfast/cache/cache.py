@@ -1,0 +1,142 @@
+"""All informers of a process: one for each kind and scope, however many controllers ask for it."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+
+from standfast.cache.entry import Meta, meta_of
+from standfast.cache.informer import Informer, Scope
+from standfast.cache.store import Mark
+from standfast.cache.view import View
+from standfast.client.address import Collection, key_for
+from standfast.client.api import Api, Written
+from standfast.client.errors import ApiError
+from standfast.client.selectors import EVERYTHING, Selector
+from standfast.kinds._kind import Kind
+from standfast.kinds._wire import parse
+from standfast.support.backoff import backoff, jittered
+from standfast.support.waiting import Pulse
+
+log = logging.getLogger("standfast.cache")
+
+# Large collections are audited less often, so that the cost to the server stays level.
+_AUDIT_SECONDS_PER_OBJECT = 0.01
+
+
+class Cache:
+    def __init__(self, api: Api, namespaces: Sequence[str] = ()) -> None:
+        self._api = api
+        self._namespaces = namespaces
+        self._informers: dict[Kind, dict[Scope, Informer]] = {}
+        self._views: dict[tuple[Scope, ...], View] = {}
+        self._health = Pulse()
+        self._discovery_problem: str | None = None
+
+    def view(
+        self,
+        kind: Kind,
+        *,
+        selector: Selector = EVERYTHING,
+        labels: Selector = EVERYTHING,
+        finalizer: str = "",
+    ) -> View:
+        """Declares a need, before `run`. An object that holds `finalizer` is exempt from `labels`."""
+        if not (finalizer and labels):  # then the server can do all the choosing
+            selector, labels, finalizer = selector & labels, EVERYTHING, ""
+        namespaces = self._namespaces if kind.namespaced and self._namespaces else [""]
+        scopes = tuple(Scope(Collection(kind, each, selector), labels, finalizer) for each in namespaces)
+        if scopes not in self._views:
+            informers = {scope: Informer(self._api, scope, self._health) for scope in scopes}
+            self._informers.setdefault(kind, {}).update(informers)
+            stores = {scope.collection.namespace: informer.store for scope, informer in informers.items()}
+            self._views[scopes] = View(kind, stores)
+        return self._views[scopes]
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the cache cannot be relied on just now."""
+        if self._discovery_problem:
+            return [self._discovery_problem]
+        return [informer.problem for informer in self._all() if informer.problem]
+
+    async def run(self) -> None:
+        await self._confirm_kinds()
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._all():
+                tasks.create_task(informer.run())
+            await asyncio.Future()
+
+    async def synced(self) -> None:
+        await self._health.until(lambda: not self.problems)
+
+    async def catch_up(self, marks: Mapping[str, Mark]) -> None:
+        """Returns once every write made before the call is in the cache. `marks` can only speed that up."""
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._all():
+                tasks.create_task(informer.catch_up(marks.get(str(informer.scope))))
+
+    def marks(self) -> dict[str, Mark]:
+        return {str(informer.scope): informer.store.mark() for informer in self._all()}
+
+    async def audit(self, period: float) -> None:
+        """Keeps checking every informer against the server."""
+
+        async def keep_auditing(informer: Informer) -> None:
+            while True:
+                await asyncio.sleep(max(period, len(informer.store) * _AUDIT_SECONDS_PER_OBJECT))
+                if not informer.problem:
+                    await informer.audit()
+
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._all():
+                tasks.create_task(keep_auditing(informer))
+            await asyncio.Future()
+
+    def record(self, written: Written) -> None:
+        """Takes in the answer to a write of ours, so that the next read sees it."""
+        kind, namespace, answer, by_delete = written
+        informers = [
+            informer
+            for scope, informer in self._informers.get(kind, {}).items()
+            if scope.collection.namespace in ("", namespace)
+        ]
+        if not informers:
+            return
+        meta = meta_of(answer)
+        if not meta.uid:  # a Status, which is how most deletes are answered
+            details = parse(answer).get("details", {})
+            for informer in informers:
+                informer.store.deleted(
+                    key_for(kind, namespace, details.get("name", "")), details.get("uid", "")
+                )
+            return
+        for informer in informers:
+            if _is_last_state(kind, meta, by_delete):
+                informer.store.deleted(meta.key, meta.uid)
+            else:
+                informer.wrote(meta, answer)
+
+    async def _confirm_kinds(self) -> None:
+        failures = 0
+        for kind in self._informers:
+            while True:
+                try:
+                    await self._api.discovery.confirm(kind)
+                    break
+                except ApiError as error:
+                    if str(error) != self._discovery_problem:
+                        log.warning("%s Retrying.", error)
+                    self._discovery_problem = str(error)
+                    failures += 1
+                    await asyncio.sleep(jittered(backoff(failures, first=0.2, limit=2.0)))
+        self._discovery_problem = None
+
+    def _all(self) -> list[Informer]:
+        return [informer for scopes in self._informers.values() for informer in scopes.values()]
+
+
+def _is_last_state(kind: Kind, meta: Meta, by_delete: bool) -> bool:
+    """Whether the server removed the object with this write: nothing was left to wait for."""
+    if meta.deletion_timestamp is None:
+        return by_delete
+    return not meta.finalizers and meta.deletion_grace_period_seconds == 0 and kind.resource != "namespaces"

@@ -1,0 +1,83 @@
+"""A cached object: its JSON, and the little that is decoded up front."""
+
+import msgspec
+
+from standfast.client.address import Key
+
+_MANAGED_FIELDS = b'"managedFields":'
+
+
+class Owner(msgspec.Struct, rename="camel", gc=False):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
+class Meta(msgspec.Struct, rename="camel", gc=False):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int | None = None
+    deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int | None = None
+    labels: dict[str, str] | None = None
+    finalizers: tuple[str, ...] | None = None
+    owner_references: tuple[Owner, ...] | None = None
+    managed_fields: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
+
+    @property
+    def key(self) -> Key:
+        return Key(self.namespace, self.name)
+
+    @property
+    def version(self) -> int:
+        return version_number(self.resource_version)
+
+    @property
+    def controller(self) -> Owner | None:
+        for owner in self.owner_references or ():
+            if owner.controller:
+                return owner
+        return None
+
+
+class Entry(msgspec.Struct, gc=False):
+    raw: bytes
+    uid: str
+    version: int
+    controller: Owner | None = None
+
+
+class _Envelope(msgspec.Struct, gc=False):
+    metadata: Meta
+
+
+_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+def meta_of(raw: bytes) -> Meta:
+    return _decode_envelope(raw).metadata
+
+
+def version_number(resource_version: str) -> int:
+    """kube-apiserver's versions are etcd revisions. Those of other servers may have no order: they give 0."""
+    return int(resource_version) if resource_version.isdecimal() else 0
+
+
+def entry_for(raw: bytes, meta: Meta, field_manager: str) -> Entry:
+    compact = _without_other_managers(bytes(raw), bytes(meta.managed_fields), field_manager)
+    return Entry(compact, meta.uid, meta.version, meta.controller)
+
+
+def _without_other_managers(raw: bytes, managers: bytes, field_manager: str) -> bytes:
+    """managedFields is often half of an object, and only our own part of it is ever looked at."""
+    start = raw.find(_MANAGED_FIELDS) + len(_MANAGED_FIELDS)
+    if not managers or not raw.startswith(managers, start):
+        return raw
+    mark = b'"%s"' % field_manager.encode()
+    ours = [each for each in map(bytes, _decode_list(managers)) if mark in each] if mark in managers else []
+    return b"".join((raw[:start], b"[", b",".join(ours), b"]", raw[start + len(managers) :]))

@@ -1,0 +1,171 @@
+"""Keeps one store in step with one collection on the server."""
+
+import asyncio
+import contextlib
+import logging
+from typing import NamedTuple
+
+from standfast.cache.entry import Entry, Meta, entry_for, meta_of, version_number
+from standfast.cache.store import Mark, Store
+from standfast.client.address import Collection, Key
+from standfast.client.api import Api, Page, WatchEvent
+from standfast.client.errors import ApiError
+from standfast.client.follow import ListBegins, ListEnds, Trouble, Update, Watching, follow, list_pages
+from standfast.client.selectors import EVERYTHING, Selector
+from standfast.support.waiting import Pulse
+
+log = logging.getLogger("standfast.cache")
+
+# How long a watch may lag before a list is the quicker way to catch up.
+_CATCH_UP_PATIENCE = 0.1
+_AUDIT_PATIENCE = 2.0
+
+
+class Scope(NamedTuple):
+    """What an informer holds: the server sends `collection`, of which `labels` may pick a part."""
+
+    collection: Collection
+    labels: Selector = EVERYTHING
+    or_finalizer: str = ""  # objects that hold it stay, whatever their labels
+
+    def holds(self, meta: Meta) -> bool:
+        labels = meta.labels or {}
+        if self.collection.labels and not self.collection.labels.matches(labels):
+            return False
+        return not self.labels or self.labels.matches(labels) or self.or_finalizer in (meta.finalizers or ())
+
+    def __str__(self) -> str:
+        return f"{self.collection.kind.version} {self.collection} {self.labels}".strip()
+
+
+class Informer:
+    def __init__(self, api: Api, scope: Scope, health: Pulse) -> None:
+        self.scope = scope
+        self.store = Store()
+        self.problem: str | None = f"Loading {scope.collection}."
+        self._api = api
+        self._health = health
+        self._progress = Pulse()
+        self._restart: asyncio.Timeout | None = None
+        self._lists_begun = 0
+        self._lists_ended = 0
+
+    async def run(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with (
+                    contextlib.aclosing(follow(self._api, self.scope.collection)) as updates,
+                    asyncio.timeout(None) as self._restart,
+                ):
+                    async for update in updates:
+                        self._take(update)
+
+    def wrote(self, meta: Meta, raw: bytes) -> None:
+        self.store.wrote(meta.key, self._entry(meta, raw), meta.version)
+
+    async def catch_up(self, handed_over: Mark | None) -> None:
+        """Returns once the store holds every write that was made before the call."""
+        store = self.store
+        if handed_over and await self._progress.until(
+            lambda: store.has_reached(handed_over), _CATCH_UP_PATIENCE
+        ):
+            return
+        with contextlib.suppress(ApiError):  # the relist retries, and reports what is wrong
+            version, lacking = await self._compare()
+
+            def is_caught_up() -> bool:
+                return store.position >= version > 0 or not self._still_lacking(lacking, version)
+
+            if await self._progress.until(is_caught_up, _CATCH_UP_PATIENCE):
+                return
+        await self._relist()
+
+    async def audit(self) -> None:
+        """Checks the store against the server, because a watch that lost an event does not say so."""
+        changed: set[Key] = set()
+
+        def note(key: Key, old: Entry | None, new: Entry | None) -> None:
+            changed.add(key)
+
+        position = self.store.position
+        self.store.listeners.append(note)
+        try:
+            version, lacking = await self._compare()
+            agrees = await self._progress.until(
+                lambda: self._still_lacking(lacking, version) <= changed, _AUDIT_PATIENCE
+            )
+        except ApiError:
+            return  # if it lasts, the watch meets it too, and reports it
+        finally:
+            self.store.listeners.remove(note)
+        # A version that went back means that etcd was restored from a backup.
+        if not agrees or version < position:
+            log.warning("The watch of %s has missed a change. Listing again.", self.scope.collection)
+            await self._relist()
+
+    async def _compare(self) -> tuple[int, dict[Key, int | None]]:
+        """A fresh version, and the objects that differ from it with their version there, if any."""
+        lacking: dict[Key, int | None] = {}
+        version = 0
+        async for update in list_pages(self._api, self.scope.collection, metadata_only=True):
+            match update:
+                case ListBegins():
+                    lacking = {key: None for key, _ in self.store.items()}
+                case Page(items=items):
+                    for meta in filter(self.scope.holds, map(meta_of, items or ())):
+                        entry = self.store.get(meta.key)
+                        if entry and entry.version >= meta.version:
+                            lacking.pop(meta.key, None)
+                        else:
+                            lacking[meta.key] = meta.version
+                case ListEnds():
+                    version = version_number(update.version)
+        return version, lacking
+
+    def _still_lacking(self, lacking: dict[Key, int | None], list_version: int) -> set[Key]:
+        def is_behind(entry: Entry | None, listed: int | None) -> bool:
+            if listed is None:
+                return entry is not None and entry.version <= list_version
+            return entry is None or entry.version < listed
+
+        return {key for key, listed in lacking.items() if is_behind(self.store.get(key), listed)}
+
+    async def _relist(self) -> None:
+        wanted = self._lists_begun + 1
+        if self._restart and not self._restart.expired():
+            self._restart.reschedule(0)
+        await self._progress.until(lambda: self._lists_ended >= wanted)
+
+    def _take(self, update: Update) -> None:
+        match update:
+            case WatchEvent("BOOKMARK", raw):
+                self.store.advance(meta_of(raw).version)
+            case WatchEvent(change, raw):
+                meta = meta_of(raw)
+                entry = None if change == "DELETED" else self._entry(meta, raw)
+                self.store.watched(meta.key, entry, meta.uid, meta.version)
+            case ListBegins():
+                self._lists_begun += 1
+                self.store.begin_list()
+            case Page(items=items):
+                for raw in items or ():
+                    meta = meta_of(raw)
+                    if entry := self._entry(meta, raw):
+                        self.store.listed(meta.key, entry)
+            case ListEnds(version):
+                self.store.end_list(version_number(version))
+                self._lists_ended = self._lists_begun
+            case Watching():
+                self._report(None)
+            case Trouble(error):
+                if str(error) != self.problem:
+                    log.warning("%s Retrying.", error)
+                self._report(str(error))
+        self._progress.notify()
+
+    def _entry(self, meta: Meta, raw: bytes) -> Entry | None:
+        return entry_for(raw, meta, self._api.field_manager) if self.scope.holds(meta) else None
+
+    def _report(self, problem: str | None) -> None:
+        self.problem = problem
+        self._health.notify()

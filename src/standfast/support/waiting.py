@@ -1,0 +1,63 @@
+"""Waiting on conditions and tasks."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Pulse:
+    """Lets tasks wait for a condition, which is looked at again on each `notify`."""
+
+    def __init__(self) -> None:
+        self._waiters: set[asyncio.Future[None]] = set()
+
+    def notify(self) -> None:
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        """Whether the condition came true in time."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while not condition():
+                    waiter = asyncio.get_running_loop().create_future()
+                    self._waiters.add(waiter)
+                    try:
+                        await waiter
+                    finally:
+                        self._waiters.discard(waiter)
+        return bool(condition())
+
+
+@contextlib.asynccontextmanager
+async def running(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task[T]]:
+    """Owns a task for the length of a block, then cancels it, awaits it and raises its failure."""
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+
+
+async def first_of(*work: Coroutine[Any, Any, object]) -> None:
+    """Runs all until one ends, then cancels the others."""
+    async with contextlib.AsyncExitStack() as stack:
+        tasks = [await stack.enter_async_context(running(each)) for each in work]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+
+
+async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
+    """Holds a cancellation back until `work`, which must have its own deadline, has ended."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await task
+        raise
