@@ -1,0 +1,121 @@
+"""Carries out a candidate's steps against a real Lease."""
+
+import dataclasses
+import logging
+
+from standfast.client.address import Collection, Key
+from standfast.client.api import Api
+from standfast.client.errors import AlreadyExists, ApiError, Conflict, NotFound
+from standfast.kinds._wire import parse
+from standfast.leadership.lease_record import LEASE, Purpose, Record, lease_for
+from standfast.leadership.lease_rules import Candidate, Read, Step, Wait, Write
+from standfast.leadership.lock import Grant, Lost
+from standfast.leadership.nudges import Nudges
+from standfast.leadership.timing import Timing
+from standfast.support import clock
+from standfast.support.errors import StandfastError
+from standfast.support.waiting import uninterrupted
+
+log = logging.getLogger("standfast.leadership")
+
+
+class LeaseLock:
+    def __init__(self, api: Api, key: Key, identity: str, timing: Timing) -> None:
+        self.problem: str | None = f"The Lease {key} has not been read yet."
+        self._api = dataclasses.replace(api, attempts=1)  # the candidate decides when to try again
+        self._key = key
+        self._timing = timing
+        self._candidate = Candidate(identity, timing)
+        self._nudges = Nudges(api, timing.retry_period)
+        self._write_failed = False
+        self._announced_holder = ""
+
+    async def acquire(self) -> Grant:
+        lease = Collection(LEASE, self._key.namespace, fields=f"metadata.name={self._key.name}")
+        self._nudges.watch("lock", lease, self._candidate.hinted)
+        while not isinstance(step := self._candidate.to_acquire(clock.now()), Grant):
+            await self._take(step)
+            self._announce_holder()
+        self._announced_holder = ""
+        return step
+
+    async def hold(self) -> Lost:
+        while not isinstance(step := self._candidate.to_hold(clock.now()), Lost):
+            await self._take(step)
+        return step
+
+    async def release(self, handover: str) -> None:
+        give_up = clock.now() + self._timing.request_timeout
+        while step := self._candidate.to_release(clock.now()):
+            if clock.now() >= give_up:
+                raise StandfastError(
+                    f"The Lease {self._key} was not released, and will expire. {self.problem}"
+                )
+            await self._take(step, handover)
+
+    async def close(self) -> None:
+        await self._nudges.close()
+        await self._api.transport.close()
+
+    async def _take(self, step: Step, handover: str = "") -> None:
+        match step:
+            case Wait(until):
+                await self._nudges.wait(until - clock.now())
+            case Read():
+                await self._read(step)
+            case Write():
+                # A stop must learn how this ended, or it could leave a Lease behind that it has just won.
+                await uninterrupted(self._write(step, handover))
+
+    async def _read(self, read: Read) -> None:
+        try:
+            record = Record.parse(parse(await self._until(read.deadline).get(LEASE, self._key)))
+        except NotFound:
+            record = None
+        except ApiError as error:
+            self._failed(error)
+            return
+        self._candidate.saw(record, clock.now())
+        # Being able to read does not show that a refused write would now succeed.
+        if not self._write_failed or (record and record.holder not in ("", self._candidate.identity)):
+            self._recovered()
+
+    async def _write(self, write: Write, handover: str) -> None:
+        identity, duration = self._candidate.identity, self._timing.lease_duration
+        lease = lease_for(write.purpose, write.base, identity, duration, clock.wall_time(), handover)
+        lease["metadata"] |= self._key._asdict()
+        api = self._until(write.deadline)
+        try:
+            answer = await (api.replace if write.base else api.create)(LEASE, self._key, lease)
+        except ApiError as error:
+            if isinstance(error, Conflict | AlreadyExists) or (isinstance(error, NotFound) and write.base):
+                self._candidate.outrun(write, clock.now())
+            else:
+                self._write_failed = True
+                self._failed(error)
+            return
+        self._candidate.wrote(write, Record.parse(parse(answer)), clock.now())
+        self._recovered()
+        if write.purpose is Purpose.RELEASE:
+            log.info("Released the Lease %s.", self._key)
+
+    def _until(self, deadline: float) -> Api:
+        return dataclasses.replace(self._api, timeout=max(deadline - clock.now(), 0.001))
+
+    def _failed(self, error: ApiError) -> None:
+        self._candidate.failed(clock.now())
+        problem = str(error)
+        if isinstance(error, NotFound):
+            problem += ". Create that namespace, or choose another with --lock-namespace."
+        if problem != self.problem:
+            log.warning("%s Retrying.", problem)
+        self.problem = problem
+
+    def _recovered(self) -> None:
+        self.problem, self._write_failed = None, False
+
+    def _announce_holder(self) -> None:
+        record = self._candidate.record
+        if record and record.holder not in ("", self._candidate.identity, self._announced_holder):
+            self._announced_holder = record.holder
+            log.info("Standing by: %s holds the Lease %s.", record.holder, self._key)

@@ -1,0 +1,81 @@
+"""The Lease as it is stored, in the form that client-go reads and writes."""
+
+import enum
+import math
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from standfast.kinds._kind import Kind
+from standfast.kinds._wire import Json
+from standfast.support.clock import format_micro_time
+
+LEASE = Kind("coordination.k8s.io", "v1", "Lease", "leases")
+HANDOVER_ANNOTATION = "standfast.dev/handover"
+
+
+class Purpose(enum.Enum):
+    ACQUIRE = enum.auto()
+    RENEW = enum.auto()
+    RELEASE = enum.auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """Two records are equal unless the election has moved on: an edited label is no renewal."""
+
+    uid: str
+    holder: str
+    duration: int
+    transitions: int
+    acquired: str
+    renewed: str
+    version: str = field(compare=False)
+    metadata: Json = field(compare=False)
+
+    @classmethod
+    def parse(cls, lease: Json) -> "Record":
+        metadata, spec = lease["metadata"], lease.get("spec") or {}
+        return cls(
+            uid=metadata["uid"],
+            holder=spec.get("holderIdentity") or "",
+            duration=spec.get("leaseDurationSeconds") or 0,
+            transitions=spec.get("leaseTransitions") or 0,
+            acquired=spec.get("acquireTime") or "",
+            renewed=spec.get("renewTime") or "",
+            version=metadata["resourceVersion"],
+            metadata=metadata,
+        )
+
+    @property
+    def handover(self) -> str:
+        """What the last leader left for the next, unless another program has held the Lease since."""
+        note: str = self.metadata.get("annotations", {}).get(HANDOVER_ANNOTATION, "")
+        released_at, _, handover = note.partition(" ")
+        return handover if not self.holder and released_at == self.renewed else ""
+
+
+def lease_for(
+    purpose: Purpose, base: Record | None, identity: str, duration: float, wall: datetime, handover: str = ""
+) -> Json:
+    """The Lease to write. It carries the UID and version of `base`, so it lands on nothing else."""
+    if base and base.holder == identity:
+        # Whatever the wall clock does, a renewal must look like a change.
+        wall = max(wall, datetime.fromisoformat(base.renewed or wall.isoformat()) + timedelta(microseconds=1))
+    stamp = format_micro_time(wall)
+    spec: Json = {
+        "holderIdentity": identity,
+        "leaseDurationSeconds": math.ceil(duration),
+        "acquireTime": stamp,
+        "renewTime": stamp,
+        "leaseTransitions": base.transitions + (base.holder != identity) if base else 0,
+    }
+    metadata = {key: value for key, value in base.metadata.items() if key != "managedFields"} if base else {}
+    annotations = metadata["annotations"] = dict(metadata.get("annotations", {}))
+    annotations.pop(HANDOVER_ANNOTATION, None)
+    if purpose is Purpose.RENEW and base:
+        spec["acquireTime"] = base.acquired or stamp
+    elif purpose is Purpose.RELEASE:
+        spec |= {"holderIdentity": "", "leaseDurationSeconds": 1}
+        if handover:
+            annotations[HANDOVER_ANNOTATION] = f"{stamp} {handover}"
+    return {"apiVersion": LEASE.api_version, "kind": LEASE.name, "metadata": metadata, "spec": spec}
