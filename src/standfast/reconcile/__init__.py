@@ -1,0 +1,1 @@
+"""From a change in the cache to a pass of the user's handler, and what is written after it."""

@@ -1,0 +1,171 @@
+"""The objects that one pass applies, creates and prunes."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from standfast.cache.entry import Meta, meta_of
+from standfast.client.address import Key
+from standfast.client.errors import AlreadyExists, Conflict, Invalid, NotFound
+from standfast.client.manifests import Manifest, for_apply, locate
+from standfast.kinds._kind import Kind
+from standfast.kinds._wire import Json, parse
+from standfast.reconcile.applied import is_applied
+from standfast.reconcile.memory import Memory
+from standfast.reconcile.object_log import ObjectLog
+from standfast.reconcile.outcomes import Stalled
+from standfast.reconcile.runtime import Runtime
+
+_ATTEMPTS = 4
+# No object has this version. The server ignores it when creating, so it means "only if absent".
+_IF_ABSENT = {"resourceVersion": "1"}
+
+
+class Children:
+    def __init__(
+        self,
+        runtime: Runtime,
+        owner_kind: Kind,
+        owner: Meta,
+        memory: Memory,
+        log: ObjectLog,
+        follow: Callable[[Key, Kind, Key], None],
+    ) -> None:
+        """`follow` asks for a pass when an object changes that does not name this owner."""
+        self._runtime = runtime
+        self._owner_kind = owner_kind
+        self._owner = owner
+        self._memory = memory
+        self._log = log
+        self._follow = follow
+        self._wanted: set[tuple[str, Key]] = set()
+
+    async def apply(self, obj: Manifest, *, owned: bool, adopt: bool) -> bytes:
+        kind, key, body = await self._prepare(obj, owned)
+        live = await self._current(kind, key)
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return await self._apply_over(live, kind, key, body, owned, adopt)
+            except (Conflict, Invalid) as error:
+                if isinstance(error, Invalid) and "metadata.uid" not in str(error):
+                    raise
+                live = await self._runtime.read_live(kind, key)  # the cache was behind
+        return await self._apply_over(live, kind, key, body, owned, adopt)
+
+    async def create_once(self, obj: Manifest, *, owned: bool) -> bytes:
+        kind, key, body = await self._prepare(obj, owned)
+        if live := await self._current(kind, key):
+            return live
+        try:
+            created = await self._runtime.api.create(kind, key, body)
+        except AlreadyExists:
+            return await self._runtime.api.get(kind, key)
+        self._log.info("Created %s %s.", kind.name, key)
+        return created
+
+    async def prune(self, kinds: Iterable[Kind]) -> None:
+        """Deletes what this operator made for this owner, and this pass did not ask for."""
+        api = self._runtime.api
+        for kind in kinds:
+            for key, entry in self._runtime.related[kind].controlled_by(self._owner.uid):
+                if (kind.resource, key) in self._wanted:
+                    continue
+                metadata = parse(entry.raw)["metadata"]
+                managers = [each.get("manager") for each in metadata.get("managedFields") or ()]
+                if api.field_manager in managers and not metadata.get("deletionTimestamp"):
+                    # With the version, so that a child which has just been given away is spared.
+                    unchanged = {"uid": entry.uid, "resourceVersion": metadata["resourceVersion"]}
+                    with contextlib.suppress(NotFound, Conflict):  # its event brings another pass
+                        await api.delete(kind, key, {"preconditions": unchanged})
+                        self._log.info("Pruned %s %s.", kind.name, key)
+
+    def forget_unwanted(self) -> None:
+        applied = self._memory.applied
+        for kind, key in [child for child in applied if (child[0].resource, child[1]) not in self._wanted]:
+            del applied[kind, key]
+
+    async def _prepare(self, obj: Manifest, owned: bool) -> tuple[Kind, Key, Json]:
+        owner = self._owner
+        kind, key, manifest = await locate(self._runtime.api, obj, owner.namespace, owner.name)
+        body = for_apply(manifest)
+        metadata = body["metadata"]
+        for field in ("uid", "resourceVersion"):
+            metadata.pop(field, None)
+        if kind.namespaced and not key.namespace:
+            raise Stalled(
+                "NamespaceMissing", f"{kind.name} {key} needs metadata.namespace: its owner has none."
+            )
+        if owned and owner.namespace and key.namespace != owner.namespace:
+            raise Stalled(
+                "OwnerInOtherNamespace",
+                f"{kind.name} {key} cannot be owned from namespace {owner.namespace}: the garbage collector "
+                "does not look across namespaces. Pass owned=False, and delete it in a finalize handler.",
+            )
+        if owned:
+            others = [each for each in metadata.get("ownerReferences") or () if each.get("uid") != owner.uid]
+            metadata["ownerReferences"] = [*others, self._owner_reference()]
+        else:
+            self._follow(self._owner.key, kind, key)
+        self._wanted.add((kind.resource, key))
+        return kind, key, body
+
+    async def _current(self, kind: Kind, key: Key) -> bytes | None:
+        view = self._runtime.related.get(kind)
+        if view is None or not view.covers(key.namespace):
+            return await self._runtime.read_live(kind, key)
+        entry = view.get(key)
+        return entry.raw if entry else None
+
+    async def _apply_over(
+        self, live: bytes | None, kind: Kind, key: Key, body: Json, owned: bool, adopt: bool
+    ) -> bytes:
+        """The write carries what was checked as a precondition, so it cannot land on anything else."""
+        api = self._runtime.api
+        precondition = _IF_ABSENT
+        if live is not None:
+            meta = meta_of(live)
+            precondition = {"uid": meta.uid}
+            if owned and not (meta.controller and meta.controller.uid == self._owner.uid):
+                self._check_adoption(kind, meta, adopt)
+                precondition["resourceVersion"] = meta.resource_version
+            last = self._memory.applied.get((kind, key))
+            if last and last == (_digest(body), meta.resource_version):
+                return live
+            if is_applied(body, parse(live), api.field_manager):
+                return live
+        answer = await api.apply(kind, key, body | {"metadata": body["metadata"] | precondition})
+        result = parse(answer)
+        if is_applied(body, result, api.field_manager):
+            self._memory.applied.pop((kind, key), None)
+        else:
+            self._memory.applied[kind, key] = (_digest(body), result["metadata"]["resourceVersion"])
+        self._log.info("%s %s %s.", "Created" if live is None else "Applied", kind.name, key)
+        return answer
+
+    def _check_adoption(self, kind: Kind, child: Meta, adopt: bool) -> None:
+        if child.controller is None and adopt:
+            return
+        self._follow(self._owner.key, kind, child.key)
+        if other := child.controller:
+            is_namesake = (other.kind, other.name) == (self._owner_kind.name, self._owner.name)
+            whose = f"belongs to {'an earlier ' if is_namesake else ''}{other.kind} {other.name}"
+            fix = "Delete it, or use another name."
+        else:
+            whose, fix = "has no owner", "Delete it, use another name, or pass adopt=True to take it over."
+        raise Stalled("NotOwned", f"{kind.name} {child.key} already exists and {whose}. {fix}")
+
+    def _owner_reference(self) -> Json:
+        return {
+            "apiVersion": self._owner_kind.api_version,
+            "kind": self._owner_kind.name,
+            "name": self._owner.name,
+            "uid": self._owner.uid,
+            "controller": True,
+            "blockOwnerDeletion": True,
+        }
+
+
+def _digest(body: Json) -> bytes:
+    return hashlib.blake2b(msgspec.json.encode(body, order="sorted"), digest_size=16).digest()

@@ -1,0 +1,170 @@
+"""What handlers and tasks are given to work with."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, ParamSpec, cast, overload
+
+from typing_extensions import TypeVar
+
+from standfast.cache.entry import Meta, meta_of
+from standfast.cache.view import View
+from standfast.client.address import key_for
+from standfast.client.manifests import Manifest, as_given
+from standfast.client.selectors import Labels, Selector
+from standfast.client.typed import BorrowedClient, Client
+from standfast.kinds._resource import Resource, kind_of
+from standfast.kinds._wire import Json, R, decode
+from standfast.reconcile.children import Children
+from standfast.reconcile.events import Notice
+from standfast.reconcile.object_log import ObjectLog
+from standfast.reconcile.outcomes import checked_delay
+from standfast.reconcile.runtime import Runtime
+from standfast.reconcile.status_edit import StatusEdit
+from standfast.support.errors import UsageError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+State = TypeVar("State", covariant=True, default=Any)
+
+
+@dataclass(slots=True)
+class Requests:
+    """What a handler has asked for, to be carried out after its pass."""
+
+    has_conditions: bool
+    status: StatusEdit = field(default_factory=StatusEdit)
+    notices: list[Notice] = field(default_factory=list)
+    requeue_after: float | None = None
+
+    def requeue(self, after: float) -> None:
+        self.requeue_after = after if self.requeue_after is None else min(after, self.requeue_after)
+
+
+class TaskContext(Generic[State]):
+    """Given to an `@operator.task`. `Context` adds all that concerns one object."""
+
+    def __init__(self, runtime: Runtime, log: ObjectLog, namespace: str = "") -> None:
+        self._runtime = runtime
+        self._log = log
+        self._namespace = namespace
+
+    @property
+    def state(self) -> State:
+        """What the operator's lifespan yielded."""
+        return cast(State, self._runtime.state)
+
+    @property
+    def term(self) -> int | None:
+        """A fencing token for outside systems: it grows with each new leader. `None` with no election."""
+        return self._runtime.term.token
+
+    @property
+    def log(self) -> logging.LoggerAdapter[logging.Logger]:
+        """A logger that names the object, or the task."""
+        return self._log
+
+    @property
+    def client(self) -> Client:
+        """The live client. Its writes are fenced, and enter the cache."""
+        api = self._runtime.api
+        return BorrowedClient(api, self._namespace or api.transport.config.namespace)
+
+    def get(self, kind: type[R], name: str, *, namespace: str | None = None) -> R | None:
+        """From the cache, never older than this process's last write. `None` for an absent object."""
+        view = self._view(kind)
+        key = key_for(view.kind, namespace or self._namespace, name)
+        if view.kind.namespaced and not key.namespace:
+            raise UsageError(
+                f"ctx.get({kind.__name__}, {name!r}) needs namespace= here: there is no default."
+            )
+        entry = view.get(key)
+        return decode(kind, entry.raw) if entry else None
+
+    def list(
+        self,
+        kind: type[R],
+        *,
+        namespace: str | None = None,
+        all_namespaces: bool = False,
+        labels: Labels | None = None,
+    ) -> builtins.list[R]:
+        """From the cache, sorted by name. Where there is no default namespace, from all of them."""
+        view = self._view(kind)
+        where = namespace or (None if all_namespaces else self._namespace or None)
+        selector = Selector.parse(labels)
+        return [
+            decode(kind, entry.raw)
+            for _, entry in sorted(view.items(where if view.kind.namespaced else None))
+            if not selector or selector.matches(meta_of(entry.raw).labels or {})
+        ]
+
+    async def blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Runs blocking code in a thread. The lock is not released until that thread has ended."""
+        return await asyncio.to_thread(function, *args, **kwargs)
+
+    def _view(self, cls: type[Resource]) -> View:
+        kind = kind_of(cls)
+        if view := self._runtime.related.get(kind) or self._runtime.primaries.get(kind):
+            return view
+        raise UsageError(
+            f"{cls.__name__} is not cached, because it was not declared. Add reads=[{cls.__name__}] "
+            "(or owns= or watches=) to @operator.reconcile, or read it live with ctx.client."
+        )
+
+
+class Context(TaskContext[State]):
+    """Given to a handler for one pass over one object. `Context[MyState]` types `state`."""
+
+    def __init__(
+        self, runtime: Runtime, log: ObjectLog, owner: Meta, children: Children, requests: Requests
+    ) -> None:
+        super().__init__(runtime, log, owner.namespace)
+        self._owner = owner
+        self._children = children
+        self._requests = requests
+
+    @overload
+    async def apply(self, obj: R, *, owned: bool = True, adopt: bool = False) -> R: ...
+    @overload
+    async def apply(self, obj: Mapping[str, Any], *, owned: bool = True, adopt: bool = False) -> Json: ...
+    async def apply(self, obj: Manifest, *, owned: bool = True, adopt: bool = False) -> Resource | Json:
+        """Makes the object so, by server-side apply, and returns it live. Sends nothing if it already is.
+
+        Name and namespace default to the handler's object, which becomes the owner. An existing object
+        that it does not control raises `Stalled`; `adopt` takes one that nobody controls.
+        """
+        return as_given(obj, await self._children.apply(obj, owned=owned, adopt=adopt))
+
+    @overload
+    async def create_once(self, obj: R, *, owned: bool = True) -> R: ...
+    @overload
+    async def create_once(self, obj: Mapping[str, Any], *, owned: bool = True) -> Json: ...
+    async def create_once(self, obj: Manifest, *, owned: bool = True) -> Resource | Json:
+        """Creates the object, or returns the one that exists: for generated passwords and the like."""
+        return as_given(obj, await self._children.create_once(obj, owned=owned))
+
+    def children(self, kind: type[R]) -> builtins.list[R]:
+        """The cached objects of that kind which the handler's object controls, sorted by name."""
+        return [
+            decode(kind, entry.raw) for _, entry in sorted(self._view(kind).controlled_by(self._owner.uid))
+        ]
+
+    def condition(self, type: str, ok: bool | None, *, reason: str = "", message: str = "") -> None:  # noqa: A002
+        """Sets a condition in the status after this pass. `None` means Unknown."""
+        if not self._requests.has_conditions:
+            raise UsageError("This kind has no status.conditions. Give it a status that subclasses Status.")
+        default = "Unknown" if ok is None else type if ok else f"Not{type}"
+        self._requests.status.set_condition(type, ok, reason or default, message)
+
+    def event(self, reason: str, message: str = "", *, warning: bool = False) -> None:
+        """Posts a Kubernetes Event about the object after this pass."""
+        self._requests.notices.append(Notice(reason, str(message), warning))
+
+    def requeue(self, after: float = 0.0) -> None:
+        """Asks for the next pass within that many seconds."""
+        self._requests.requeue(checked_delay(after))

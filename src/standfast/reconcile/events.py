@@ -1,0 +1,95 @@
+"""Kubernetes Events. They are for people, so a refused one fails nothing."""
+
+import dataclasses
+import logging
+import re
+import secrets
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from standfast.cache.entry import Meta
+from standfast.client.address import Key
+from standfast.client.api import Api
+from standfast.client.errors import ApiError, NotFound
+from standfast.kinds._kind import Kind
+from standfast.kinds._wire import Json
+from standfast.reconcile.text import as_message, as_reason
+from standfast.support import clock
+
+log = logging.getLogger("standfast.reconcile")
+
+EVENT = Kind("events.k8s.io", "v1", "Event", "events")
+_REPEAT_PAUSE = 600.0
+_MOST_SERIES = 4096
+
+
+class Notice(NamedTuple):
+    reason: str
+    message: str
+    warning: bool
+
+
+@dataclass(slots=True)
+class _Series:
+    key: Key
+    count: int
+    sent_at: float
+
+
+class EventRecorder:
+    def __init__(self, api: Api, controller: str, instance: str) -> None:
+        self._api = dataclasses.replace(api, timeout=5.0, attempts=2)
+        self._reporter = {"reportingController": controller, "reportingInstance": instance[:128]}
+        self._series: OrderedDict[tuple[str, Notice], _Series] = OrderedDict()
+        self._refusals_logged: set[int] = set()
+
+    async def post(self, kind: Kind, about: Meta, notice: Notice) -> None:
+        """Repeats are counted on the first Event, and after the second are sent only now and then."""
+        try:
+            series = self._series.get((about.uid, notice))
+            if series is None or not await self._repeat(series):
+                await self._begin(kind, about, notice)
+        except ApiError as error:
+            level = logging.DEBUG if error.status in self._refusals_logged else logging.WARNING
+            self._refusals_logged.add(error.status)
+            log.log(level, "An Event about %s %s is dropped. %s", kind.name, about.key, error)
+
+    async def _begin(self, kind: Kind, about: Meta, notice: Notice) -> None:
+        stem = re.sub(r"[^a-z0-9]+", "-", about.name.lower())[:200].strip("-") or "event"
+        key = Key(about.namespace or "default", f"{stem}.{secrets.token_hex(8)}")
+        regarding = {
+            "apiVersion": kind.api_version,
+            "kind": kind.name,
+            "uid": about.uid,
+            **about.key._asdict(),
+        }
+        event: Json = {
+            "apiVersion": EVENT.api_version,
+            "kind": EVENT.name,
+            "metadata": key._asdict(),
+            "regarding": regarding,
+            "eventTime": clock.format_micro_time(clock.wall_time()),
+            "type": "Warning" if notice.warning else "Normal",
+            "action": "Reconcile",
+            "reason": as_reason(notice.reason),
+            "note": as_message(notice.message, 1024),
+            **self._reporter,
+        }
+        await self._api.create(EVENT, key, event)
+        self._series[about.uid, notice] = _Series(key, 1, clock.now())
+        if len(self._series) > _MOST_SERIES:
+            self._series.popitem(last=False)
+
+    async def _repeat(self, series: _Series) -> bool:
+        """False where the first Event has expired."""
+        series.count += 1
+        if series.count > 2 and clock.now() < series.sent_at + _REPEAT_PAUSE:
+            return True
+        series.sent_at = clock.now()
+        seen = {"count": series.count, "lastObservedTime": clock.format_micro_time(clock.wall_time())}
+        try:
+            await self._api.patch(EVENT, series.key, {"series": seen})
+        except NotFound:
+            return False
+        return True

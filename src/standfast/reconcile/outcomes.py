@@ -1,0 +1,30 @@
+"""How a handler says that its object is not ready."""
+
+import math
+
+from standfast.support.errors import StandfastError, UsageError
+
+
+class NotReady(StandfastError):
+    def __init__(self, reason: str, message: str = "") -> None:
+        super().__init__(f"{reason}: {message}" if message else reason)
+        self.reason = reason
+        self.message = message
+
+
+class Waiting(NotReady):
+    """Not ready yet, and no error. The next pass comes with a change, a resync, or in `after` seconds."""
+
+    def __init__(self, reason: str, message: str = "", after: float | None = None) -> None:
+        super().__init__(reason, message)
+        self.after = None if after is None else checked_delay(after)
+
+
+class Stalled(NotReady):
+    """Retrying cannot help. The next pass comes with a change or a resync."""
+
+
+def checked_delay(after: object) -> float:
+    if not isinstance(after, int | float) or math.isnan(after):
+        raise UsageError(f"after= must be a number of seconds, not {after!r}.")
+    return max(0.0, after)

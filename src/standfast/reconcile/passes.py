@@ -1,0 +1,178 @@
+"""One pass over one object, from reading it to writing its status."""
+
+import asyncio
+import logging
+from typing import Any
+
+from standfast.client.errors import Invalid
+from standfast.kinds._resource import Resource, kind_of
+from standfast.kinds._wire import InvalidObject, Json, decode, plain
+from standfast.leadership.fence import LeadershipLost
+from standfast.reconcile.children import Children
+from standfast.reconcile.context import Context, Requests
+from standfast.reconcile.declaration import Declaration, Handler
+from standfast.reconcile.events import Notice
+from standfast.reconcile.memory import Memory
+from standfast.reconcile.object_log import ObjectLog
+from standfast.reconcile.outcomes import Stalled
+from standfast.reconcile.primary import Primary
+from standfast.reconcile.queue import Result
+from standfast.reconcile.runtime import Runtime
+from standfast.reconcile.status_edit import StatusEdit
+from standfast.reconcile.triggers import Triggers
+from standfast.reconcile.verdict import RECONCILED, Verdict, is_being_cancelled, timed_out, verdict_on
+
+
+class Pass:
+    def __init__(
+        self, runtime: Runtime, declared: Declaration, triggers: Triggers, raw: bytes, memory: Memory
+    ) -> None:
+        self.primary = Primary(runtime, declared.kind, raw)
+        self.verdict = RECONCILED
+        self._runtime = runtime
+        self._declared = declared
+        self._triggers = triggers
+        self._memory = memory
+        meta = self.primary.meta
+        self._log = ObjectLog(kind=declared.kind.name, namespace=meta.namespace, name=meta.name)
+        self._requests = Requests(declared.has_conditions)
+        self._came_too_late = False
+
+    async def run(self) -> Result:
+        """Raises only when cancelled."""
+        if not self._has_work():
+            return Result()
+        try:
+            self.verdict = await self._handle()
+            if not self._came_too_late:
+                await self._conclude()
+        except LeadershipLost:
+            return Result(failed=True)
+        except Exception as error:
+            self._overrule(error)
+        self._report(self.verdict)
+        if self.verdict.after is not None:
+            self._requests.requeue(self.verdict.after)
+        return Result(failed=self.verdict.retry, after=self._requests.requeue_after)
+
+    @property
+    def _is_deleting(self) -> bool:
+        return self.primary.meta.deletion_timestamp is not None
+
+    def _has_work(self) -> bool:
+        if self._is_deleting:
+            return self.primary.has_finalizer
+        # An object that no longer matches stays in the cache only to be finalized.
+        return not self._declared.labels or self._declared.labels.matches(self.primary.meta.labels or {})
+
+    async def _handle(self) -> Verdict:
+        limit = asyncio.timeout(self._declared.timeout)
+        try:
+            async with limit:
+                await self._call_handler()
+        except BaseException as error:
+            if is_being_cancelled():
+                raise asyncio.CancelledError from error  # whatever the handler made of it
+            self._runtime.term.fence.check()
+            return timed_out(self._declared.timeout) if limit.expired() else verdict_on(error)
+        return RECONCILED
+
+    async def _call_handler(self) -> None:
+        declared = self._declared
+        if self._is_deleting and declared.finalize is None:
+            self._log.warning("Removing a finalizer that this version of the operator has no handler for.")
+            return
+        obj = self._decode()
+        if declared.finalize and not self.primary.has_finalizer:
+            if not await self.primary.add_finalizer():
+                self._came_too_late = True  # deleted before any work was done for it
+                return
+            obj = self._decode()
+        handler = declared.finalize if self._is_deleting else declared.reconcile
+        if handler:
+            await self._call(handler, obj)
+
+    def _decode(self) -> Resource:
+        try:
+            return decode(self._declared.cls, self.primary.raw)
+        except InvalidObject as error:
+            raise Stalled("InvalidObject", str(error)) from None
+
+    async def _call(self, handler: Handler, obj: Resource) -> None:
+        declared, meta, edit = self._declared, self.primary.meta, self._requests.status
+        self._triggers.begin_pass(meta.key, obj)
+        children = Children(
+            self._runtime, declared.kind, meta, self._memory, self._log, self._triggers.follow
+        )
+        edit.before = edit.after = _status_of(obj)
+        ready_before = _ready_of(obj) if declared.keeps_ready else None
+        try:
+            await handler(obj, Context(self._runtime, self._log, meta, children, self._requests))
+        finally:
+            edit.after = _status_of(obj)
+        if declared.keeps_ready and (ready := _ready_of(obj)):
+            is_edited = ready is not ready_before or plain(ready) not in edit.before.get("conditions", ())
+            if is_edited and "Ready" not in edit.conditions:
+                ok = None if ready.status == "Unknown" else ready.status == "True"
+                edit.set_condition("Ready", ok, ready.reason, ready.message)
+        children.forget_unwanted()
+        if declared.prune and not self._is_deleting:
+            await children.prune(map(kind_of, declared.owns))
+
+    async def _conclude(self) -> None:
+        try:
+            await self._write_status(self._requests.status)
+        except Invalid as error:
+            # What the handler put in the status is refused. Say so in a status without it.
+            self._overrule(error)
+            await self._write_status(StatusEdit())
+        await self._post_events()
+        if self._is_deleting and self.verdict.ready:
+            await self.primary.remove_finalizer()
+            self._log.info("Finalized.")
+
+    async def _write_status(self, edit: StatusEdit) -> None:
+        verdict = self.verdict
+        reconciled = self._declared.reconcile is not None and not self._is_deleting
+        if self._declared.keeps_ready and (reconciled or not verdict.ready):
+            edit.generation = self.primary.meta.generation or 0
+            if not verdict.ready or "Ready" not in edit.conditions:
+                edit.set_condition("Ready", verdict.ready, verdict.reason, verdict.message)
+        await self.primary.write_status(edit, self._memory)
+
+    async def _post_events(self) -> None:
+        notices, verdict = self._requests.notices, self.verdict
+        if verdict.level >= logging.WARNING and not self._declared.keeps_ready:
+            notices.append(
+                Notice(verdict.reason, verdict.message, warning=True)
+            )  # there is no Ready to say it
+        for notice in notices:
+            await self._runtime.events.post(self._declared.kind, self.primary.meta, notice)
+
+    def _overrule(self, error: Exception) -> None:
+        """A write after the handler failed. What the handler met must not get lost."""
+        if not self.verdict.ready:
+            self._report(self.verdict)
+        self.verdict = verdict_on(error)
+
+    def _report(self, verdict: Verdict) -> None:
+        """Logs what is new, since the same verdict comes back with each retry and resync."""
+        text = "" if verdict.ready else f"{verdict.reason}: {verdict.message}"
+        is_new = text != self._memory.last_logged
+        self._memory.last_logged = text
+        if verdict.ready:
+            self._log.log(logging.INFO if is_new else logging.DEBUG, "Reconciled.")
+        elif is_new:
+            self._log.log(verdict.level, "%s", text, exc_info=verdict.bug)
+        else:
+            self._log.log(verdict.level if verdict.retry else logging.DEBUG, "Still %s", text)
+
+
+def _status_of(obj: Resource) -> Json:
+    status = plain(getattr(obj, "status", None))
+    return status if isinstance(status, dict) else {}
+
+
+def _ready_of(obj: Any) -> Any:
+    conditions = obj.status.conditions if obj.status else ()
+    return next((each for each in reversed(conditions) if each.type == "Ready"), None)

@@ -1,0 +1,120 @@
+"""The runtime's own writes to the object of a pass: its status and its finalizer."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from standfast.cache.entry import meta_of
+from standfast.client.errors import Conflict, NotFound
+from standfast.client.patches import merge_patch
+from standfast.kinds._kind import Kind
+from standfast.kinds._wire import Json
+from standfast.reconcile.memory import Memory
+from standfast.reconcile.runtime import Runtime
+from standfast.reconcile.status_edit import StatusEdit
+from standfast.support import clock
+from standfast.support.errors import UsageError
+
+_ATTEMPTS = 8
+
+
+class _WithStatus(msgspec.Struct, gc=False):
+    status: Json | None = None
+
+
+_decode_status = msgspec.json.Decoder(_WithStatus).decode
+
+
+class Primary:
+    """Each write has a precondition, and on a conflict is worked out again from the fresh object."""
+
+    def __init__(self, runtime: Runtime, kind: Kind, raw: bytes) -> None:
+        self.raw = raw
+        self.meta = meta_of(raw)
+        # Any other version holds a change that this pass neither saw nor made.
+        self.accounted_version = self.meta.version
+        self._runtime = runtime
+        self._kind = kind
+
+    @property
+    def has_finalizer(self) -> bool:
+        return self._runtime.finalizer in (self.meta.finalizers or ())
+
+    async def add_finalizer(self) -> bool:
+        """Whether the object now holds it. `raw` is then the object as stored with it."""
+
+        def patch(raw: bytes) -> Json:
+            meta = meta_of(raw)
+            finalizers = meta.finalizers or ()
+            if meta.deletion_timestamp or self._runtime.finalizer in finalizers:
+                return {}
+            return {"metadata": {"finalizers": [*finalizers, self._runtime.finalizer]}}
+
+        stored = await self._change(patch)
+        if stored is None:
+            return False
+        self.raw, self.meta = stored, meta_of(stored)
+        self.accounted_version = self.meta.version
+        return self.has_finalizer
+
+    async def remove_finalizer(self) -> None:
+        def patch(raw: bytes) -> Json:
+            finalizers = meta_of(raw).finalizers or ()
+            others = [name for name in finalizers if name != self._runtime.finalizer]
+            return {"metadata": {"finalizers": others}} if len(others) < len(finalizers) else {}
+
+        await self._change(patch)
+
+    async def write_status(self, edit: StatusEdit, memory: Memory) -> None:
+        if edit.is_empty or memory.idle_status == (self.meta.version, edit):
+            return
+        was_sent = False
+
+        def patch(raw: bytes) -> Json:
+            nonlocal was_sent
+            stored = _decode_status(raw).status or {}
+            changes = merge_patch(stored, edit.replayed_on(stored, clock.format_time(clock.wall_time())))
+            was_sent = bool(changes)
+            return {"status": changes} if changes else {}
+
+        stored = await self._change(patch, "status")
+        changed_nothing = was_sent and stored is not None and meta_of(stored).version == self.meta.version
+        memory.idle_status = (self.meta.version, edit) if changed_nothing else None
+
+    async def _change(self, patch_for: Callable[[bytes], Json], subresource: str = "") -> bytes | None:
+        """The object afterwards, or `None` if it is gone."""
+        entry = self._runtime.primaries[self._kind].get(self.meta.key)
+        raw: bytes | None = entry.raw if entry else self.raw
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            if raw is None or not (patch := patch_for(raw)):
+                break
+            meta = meta_of(raw)
+            if meta.uid != self.meta.uid:
+                return None
+            patch.setdefault("metadata", {})["resourceVersion"] = meta.resource_version
+            try:
+                answer = await self._runtime.api.patch(self._kind, meta.key, patch, subresource=subresource)
+            except Conflict:
+                if not attempts_left:
+                    raise
+                raw = await self._runtime.read_live(self._kind, meta.key)
+            except NotFound:
+                if subresource:
+                    await self._require_status_subresource()
+                return None
+            else:
+                if meta.version == self.accounted_version:
+                    self.accounted_version = meta_of(answer).version
+                return answer
+        return raw if raw is self.raw or (raw and meta_of(raw).uid == self.meta.uid) else None
+
+    async def _require_status_subresource(self) -> None:
+        """The server answers for a missing subresource just as for a missing object."""
+        find = self._runtime.api.discovery.find
+        for fresh in (False, True):
+            if (await find(self._kind.api_version, self._kind.name, fresh=fresh)).has_status:
+                return
+        raise UsageError(
+            f"The status of {self._kind.name} cannot be written: its CRD has no status subresource. "
+            "Add `subresources: {status: {}}` to that version of the CRD."
+        )

@@ -1,0 +1,117 @@
+"""Which object is looked at next. No I/O: the time is passed in."""
+
+import heapq
+import random
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from standfast.support.backoff import backoff
+
+K = TypeVar("K", bound=Hashable)
+
+_BACKLOG_SHARE = 10  # one slot in ten
+_PROMPT_RETRIES = 3  # later retries wait in the backlog, so that broken objects cannot crowd out edits
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    failed: bool = False
+    after: float | None = None  # look again this soon
+    gone: bool = False
+
+
+@dataclass(slots=True)
+class _Running:
+    since: float
+    changed: bool = False
+
+
+class WorkQueue(Generic[K]):
+    """A key is in one place at a time: in a lane, with a worker, or on a timer, until it is gone."""
+
+    def __init__(self, resync: float, rng: random.Random | None = None) -> None:
+        self._resync = resync
+        self._rng = rng or random.Random()
+        self._changed: OrderedDict[K, None] = OrderedDict()
+        self._backlog: OrderedDict[K, None] = OrderedDict()
+        self._running: dict[K, _Running] = {}
+        self._timers: dict[K, tuple[float, int, K, bool]] = {}
+        self._heap: list[tuple[float, int, K, bool]] = []  # also holds timers that were replaced
+        self._failures: dict[K, int] = {}
+        self._unspread: set[K] = set()
+        self._timers_set = 0
+        self._changed_in_a_row = 0
+
+    @property
+    def depths(self) -> tuple[int, int]:
+        """How many changed keys wait, and how many in the backlog."""
+        return len(self._changed), len(self._backlog)
+
+    def is_running(self, key: K) -> bool:
+        return key in self._running
+
+    def add(self, key: K) -> None:
+        """Something changed. Changes during a pass earn one more pass."""
+        if key in self._running:
+            self._running[key].changed = True
+        else:
+            self._timers.pop(key, None)
+            self._backlog.pop(key, None)
+            self._changed[key] = None
+
+    def add_at_start(self, key: K) -> None:
+        if key not in self._running and key not in self._changed:
+            self._timers.pop(key, None)
+            self._backlog[key] = None
+            self._unspread.add(key)
+
+    def take(self, now: float) -> K | None:
+        self._release_timers(now)
+        if self._backlog and (not self._changed or self._changed_in_a_row >= _BACKLOG_SHARE - 1):
+            lane, self._changed_in_a_row = self._backlog, 0
+        elif self._changed:
+            lane = self._changed
+            self._changed_in_a_row = self._changed_in_a_row + 1 if self._backlog else 0
+        else:
+            return None
+        key, _ = lane.popitem(last=False)
+        self._running[key] = _Running(now)
+        return key
+
+    def done(self, key: K, result: Result, now: float) -> None:
+        run = self._running.pop(key)
+        failures = self._failures.pop(key, 0) + 1
+        if result.failed and not result.gone:
+            self._failures[key] = failures
+        # All objects start together, so their first resyncs are spread widely.
+        spread = 0.5 if key in self._unspread else 0.05
+        self._unspread.discard(key)
+        if run.changed:
+            self._changed[key] = None
+        elif not result.gone:
+            timers = [(run.since + self._resync * (1 - spread * self._rng.random()), False)]
+            if result.failed:
+                timers.append((now + backoff(failures, first=0.05, limit=300.0), failures <= _PROMPT_RETRIES))
+            if result.after is not None:
+                timers.append((now + result.after, True))
+            self._set_timer(key, *min(timers))
+
+    def next_due(self) -> float | None:
+        while self._heap and self._timers.get(self._heap[0][2]) is not self._heap[0]:
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else None
+
+    def _set_timer(self, key: K, due: float, prompt: bool) -> None:
+        self._timers_set += 1
+        timer = self._timers[key] = (due, self._timers_set, key, prompt)
+        heapq.heappush(self._heap, timer)
+        if len(self._heap) > 2 * len(self._timers) + 1024:
+            self._heap = sorted(self._timers.values())
+
+    def _release_timers(self, now: float) -> None:
+        while (due := self.next_due()) is not None and due <= now:
+            _, _, key, prompt = heapq.heappop(self._heap)
+            del self._timers[key]
+            (self._changed if prompt else self._backlog)[key] = None

@@ -1,0 +1,29 @@
+"""What all passes and tasks of one term share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from standfast.cache.view import View
+from standfast.client.address import Key
+from standfast.client.api import Api
+from standfast.client.errors import NotFound
+from standfast.kinds._kind import Kind
+from standfast.leadership.term import Term
+from standfast.reconcile.events import EventRecorder
+
+
+@dataclass(frozen=True)
+class Runtime:
+    api: Api  # fenced, and its writes enter the cache
+    term: Term
+    events: EventRecorder
+    primaries: Mapping[Kind, View]  # narrowed by labels
+    related: Mapping[Kind, View]  # whole
+    finalizer: str
+    state: object
+
+    async def read_live(self, kind: Kind, key: Key) -> bytes | None:
+        try:
+            return await self.api.get(kind, key)
+        except NotFound:
+            return None

@@ -1,0 +1,70 @@
+"""What a pass changed in a status, in a form that can be replayed on any later version of it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from standfast.client.patches import replay
+from standfast.kinds._wire import Json
+from standfast.reconcile.text import as_message, as_reason
+
+_LONGEST_MESSAGE = 32768
+
+
+@dataclass(slots=True)
+class StatusEdit:
+    before: Json = field(default_factory=dict)  # the status through its class, before and after the handler
+    after: Json = field(default_factory=dict)
+    conditions: dict[str, Json] = field(default_factory=dict)  # set on top, by type
+    generation: int | None = None  # given where the runtime keeps the status
+
+    def set_condition(self, type_: str, ok: bool | None, reason: str, message: str) -> None:
+        self.conditions[type_] = {
+            "type": type_,
+            "status": "Unknown" if ok is None else str(bool(ok)),
+            "reason": as_reason(reason),
+            "message": as_message(message, _LONGEST_MESSAGE),
+        }
+
+    @property
+    def is_empty(self) -> bool:
+        return self.generation is None and not self.conditions and self.before == self.after
+
+    def replayed_on(self, stored: Json, timestamp: str) -> Json:
+        status: Json = dict(replay(self.before, self.after, stored))
+        if self.generation is not None:
+            status = _with_defaults(status, self.after) | {"observedGeneration": self.generation}
+        if self.conditions or self.before.get("conditions") != self.after.get("conditions"):
+            conditions = self._merged_conditions(_by_type(stored), timestamp)
+            if conditions or not self.after.get("conditions"):  # else they are not keyed by type
+                status["conditions"] = conditions
+        return status
+
+    def _merged_conditions(self, stored: dict[str, Json], timestamp: str) -> list[Json]:
+        """By type, so that the conditions of other writers stay."""
+        merged: dict[str, Json] = dict(replay(_by_type(self.before), _by_type(self.after), stored))
+        for type_, condition in self.conditions.items():
+            merged[type_] = merged.get(type_, {}) | condition
+            if self.generation is not None:
+                merged[type_]["observedGeneration"] = self.generation
+        for type_, condition in merged.items():
+            old = stored.get(type_, {})
+            if condition != old and (self.generation is not None or type_ in self.conditions):
+                since = (
+                    old.get("lastTransitionTime") if old.get("status") == condition.get("status") else None
+                )
+                merged[type_] = condition | {"lastTransitionTime": since or timestamp}
+        return list(merged.values())
+
+
+def _by_type(status: Json) -> dict[str, Json]:
+    conditions = status.get("conditions")
+    listed = conditions if isinstance(conditions, list) else []
+    return {each["type"]: each for each in listed if isinstance(each, dict) and "type" in each}
+
+
+def _with_defaults(stored: Any, wanted: Any) -> Any:
+    """A field that the handler left at its default is still shown: `length: 0` is a result."""
+    if not (isinstance(stored, dict) and isinstance(wanted, dict)):
+        return stored
+    absent = {key: value for key, value in wanted.items() if key not in stored and value is not None}
+    return {key: _with_defaults(value, wanted.get(key)) for key, value in stored.items()} | absent

@@ -1,0 +1,83 @@
+"""How objects of other kinds lead to the primaries that depend on them."""
+
+import inspect
+import typing
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from standfast.client.address import Key, key_for
+from standfast.kinds._kind import Kind
+from standfast.kinds._resource import Resource, kind_of
+from standfast.support.errors import UsageError
+
+Name = str | tuple[str, str]
+Names = str | Iterable[Name | None] | None
+"""Each is a name in the same namespace, `"namespace/name"` or `(namespace, name)`."""
+
+NamesOf = Callable[[Any], Names]
+
+
+@dataclass(frozen=True)
+class Ref:
+    """The objects of `kind` that a primary refers to: `Ref(Secret, lambda site: [site.spec.tls_secret])`."""
+
+    kind: type[Resource]
+    names: NamesOf
+
+
+@dataclass(frozen=True)
+class Mapper:
+    """From an object of `kind` to the primaries that it affects."""
+
+    kind: type[Resource]
+    names: NamesOf
+
+
+Watch = Ref | NamesOf | tuple[type[Resource], NamesOf]
+
+
+def understand_watch(watch: Watch) -> Ref | Mapper:
+    if isinstance(watch, tuple) and len(watch) == 2:
+        understood: Ref | Mapper = Mapper(*watch)
+    elif isinstance(watch, Ref):
+        understood = watch
+    elif callable(watch) and not isinstance(watch, type) and (kind := _annotated_kind(watch)):
+        understood = Mapper(kind, watch)
+    else:
+        raise UsageError(
+            f"watches= cannot use {getattr(watch, '__name__', watch)!r}. Give Ref(Kind, primary -> names), "
+            "(Kind, object -> primaries' names), or such a function with its parameter annotated as the Kind."
+        )
+    kind_of(understood.kind)
+    if not callable(understood.names) or inspect.iscoroutinefunction(understood.names):
+        raise UsageError(
+            f"The watch of {understood.kind.__name__} needs a plain function that returns names."
+        )
+    return understood
+
+
+def _annotated_kind(function: NamesOf) -> type[Resource] | None:
+    try:
+        first = next(iter(inspect.signature(function).parameters))
+        hint = typing.get_type_hints(function).get(first)
+    except (NameError, StopIteration, TypeError, ValueError):
+        return None
+    return hint if isinstance(hint, type) and issubclass(hint, Resource) else None
+
+
+def keys_of(kind: Kind, names: Names, namespace: str) -> list[Key]:
+    keys = []
+    for name in [names] if isinstance(names, str) else names or ():
+        if not name:
+            continue  # an optional reference that is not set
+        parts = name.rpartition("/")[::2] if isinstance(name, str) else name
+        if not isinstance(parts, tuple) or len(parts) != 2:
+            raise UsageError(f"A watch must return names, not {type(name).__name__} objects.")
+        key = key_for(kind, parts[0] or namespace, parts[1])
+        if kind.namespaced and not key.namespace:
+            raise UsageError(
+                f'A watch names {kind.name} {key.name!r} with no namespace. Use "namespace/name".'
+            )
+        keys.append(key)
+    return keys
