@@ -1,11 +1,21 @@
 """Fixtures for the whole suite."""
 
+import asyncio
+import contextlib
 import json
+import uuid
 from pathlib import Path
 
 import pytest
 
+from standfast import Client
+from standfast.deploy.crds import crds_for
+from standfast.deploy.install import install_crds
 from standfast.testing import ControlPlane
+from tests.harness.audit import Writes
+from tests.harness.in_process import operating
+from tests.harness.proxy import FaultProxy
+from tests.harness.widgets import ClusterWidget, Widget
 
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -43,3 +53,47 @@ def corpus():
     if not folder.is_dir():
         pytest.skip("the corpus is not at ../shared/corpus")
     return folder
+
+
+@pytest.fixture(scope="session")
+def widget_crds(plane):
+    async def install():
+        async with Client(plane.kubeconfig) as client:
+            await install_crds(client, crds_for([Widget, ClusterWidget]))
+
+    asyncio.run(install())
+
+
+@pytest.fixture
+def namespace():
+    return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+async def client(plane, widget_crds, namespace):
+    """An administrator's client, in a new namespace."""
+    async with Client(plane.kubeconfig, namespace=namespace, field_manager="by-hand") as client:
+        await client.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+        yield client
+
+
+@pytest.fixture
+def writes(audit_log, client, namespace):
+    with contextlib.closing(Writes(audit_log, client, namespace)) as writes:
+        yield writes
+
+
+@pytest.fixture
+async def proxy(plane, tmp_path):
+    async with FaultProxy(plane, tmp_path) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def run(plane, client, namespace):
+    """`async with run(operator):` serves the test's namespace from this process."""
+
+    def run(operator, kubeconfig=plane.kubeconfig, namespaces=(namespace,), selector=None):
+        return operating(operator, kubeconfig, namespaces, selector)
+
+    return run

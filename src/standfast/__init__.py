@@ -1,5 +1,27 @@
 """Kubernetes operators that survive restarts, upgrades and shutdowns."""
 
+from standfast.client import Client
 from standfast.kinds import Model, Resource, Status
+from standfast.leadership.fence import LeadershipLost
+from standfast.leadership.lead import lead
+from standfast.operator.operator import Operator
+from standfast.reconcile.context import Context, TaskContext
+from standfast.reconcile.outcomes import Stalled, Waiting
+from standfast.reconcile.watches import Ref
+from standfast.support.errors import StandfastError
 
-__all__ = ["Model", "Resource", "Status"]
+__all__ = [
+    "Client",
+    "Context",
+    "LeadershipLost",
+    "Model",
+    "Operator",
+    "Ref",
+    "Resource",
+    "Stalled",
+    "StandfastError",
+    "Status",
+    "TaskContext",
+    "Waiting",
+    "lead",
+]

@@ -4,17 +4,27 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from standfast.cli import cluster
+from standfast.cli import cluster, demo, run
 from standfast.support.errors import StandfastError, UsageError
 from standfast.support.redaction import redact
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # slow to import
+
+        print("standfast", version("standfast"))
+        parser.exit()
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="standfast", description="Kubernetes operators that survive restarts, upgrades and shutdowns."
     )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    cluster.register(commands)
+    for command in (demo, run, cluster):
+        command.register(commands)
     return parser
 
 

@@ -1,5 +1,7 @@
 """The CustomResourceDefinition of a user's kind."""
 
+from collections.abc import Iterable
+
 from standfast.deploy._schemas import schema_of
 from standfast.kinds._groups import BUILT_IN_GROUPS
 from standfast.kinds._resource import Resource, Status, kind_of, part_type
@@ -42,6 +44,15 @@ def crd_for(cls: type[Resource]) -> Json:
         "metadata": {"name": kind.resource},
         "spec": {"group": kind.group, "names": names, "scope": kind.scope, "versions": [_version(cls)]},
     }
+
+
+def crds_for(classes: Iterable[type[Resource]]) -> list[Json]:
+    """One CRD for each kind that is not built in. Of several classes for one kind, the first counts."""
+    first: dict[str, type[Resource]] = {}
+    for cls in classes:
+        if not is_built_in(cls):
+            first.setdefault(kind_of(cls).resource, cls)
+    return [crd_for(cls) for cls in first.values()]
 
 
 def _version(cls: type[Resource]) -> Json:

@@ -1,0 +1,41 @@
+"""The throwaway cluster of `standfast run --dev`."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from standfast.client import Client
+from standfast.deploy.crds import crds_for
+from standfast.deploy.install import install_crds
+from standfast.kinds import Resource
+from standfast.testing import ControlPlane
+
+log = logging.getLogger("standfast")
+
+
+@contextlib.contextmanager
+def development_cluster(classes: Sequence[type[Resource]], namespaces: Sequence[str]) -> Iterator[Path]:
+    crds = crds_for(classes)  # first, so that a wrong class is reported at once
+
+    async def prepare(kubeconfig: Path) -> None:
+        async with Client(kubeconfig) as client:
+            for name in namespaces:
+                await client.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+            await install_crds(client, crds)
+
+    log.info("Starting a local control plane.")
+    with ControlPlane(controller_manager=True) as plane:
+        asyncio.run(prepare(plane.kubeconfig))
+        # Whatever else the handlers start must not reach the user's real cluster either.
+        os.environ["KUBECONFIG"] = str(plane.kubeconfig)
+        log.info(
+            "To use it from another terminal: export KUBECONFIG=%s PATH=%s:$PATH",
+            shlex.quote(str(plane.kubeconfig)),
+            shlex.quote(str(plane.binary("kubectl").parent)),
+            extra={"kubeconfig": str(plane.kubeconfig)},
+        )
+        yield plane.kubeconfig

@@ -1,0 +1,76 @@
+"""`standfast run`: one replica of an operator."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import signal
+
+from standfast.cli import options as flags
+from standfast.client.config import load_config
+from standfast.client.selectors import Selector
+from standfast.leadership.settings import check_namespace
+from standfast.support.errors import UsageError
+from standfast.support.logs import configure_logging
+
+
+def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = commands.add_parser(
+        "run", help="run an operator", description="Runs one replica of an operator."
+    )
+    parser.add_argument("target", metavar="TARGET", help="a Python file or module with one Operator")
+    parser.add_argument("--dev", action="store_true", help="start a local control plane and install the CRDs")
+    parser.add_argument(
+        "-n", "--namespace", action="append", default=[], metavar="NAME", help="may repeat (default: all)"
+    )
+    parser.add_argument("-l", "--selector", metavar="LABELS", help="serve only primaries with these labels")
+    parser.add_argument("--lock-name", metavar="NAME", help="default: the operator's name")
+    parser.add_argument(
+        "--listen",
+        metavar="HOST:PORT",
+        help="probes and metrics (default: :8080 in a Pod, else a loopback port)",
+    )
+    flags.add_cluster_flags(parser)
+    flags.add_election_flags(parser)
+    flags.add_log_flags(parser)
+    parser.set_defaults(command=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the replica takes over
+
+    from standfast.cli.target import load_target
+    from standfast.operator.probes import listen, parse_address
+    from standfast.operator.replica import ReplicaSettings
+    from standfast.operator.serving import serve
+
+    configure_logging(options.log_level, options.log_format)
+    if options.dev and (options.kubeconfig or options.context):
+        raise UsageError(
+            "--dev starts a cluster of its own. Leave out either it or --kubeconfig and --context."
+        )
+    namespaces = list(dict.fromkeys(name.strip() for given in options.namespace for name in given.split(",")))
+    for namespace in namespaces:
+        check_namespace(namespace)
+    declared = load_target(options.target)
+    settings = ReplicaSettings(
+        flags.lock_settings(options, declared.name if options.lock_name is None else options.lock_name),
+        namespaces,
+        Selector.parse(options.selector),
+        flags.duration(options, "grace"),
+    )
+    address = options.listen or (":8080" if is_in_pod() and not options.dev else "127.0.0.1:0")
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(listen(*parse_address(address)))
+        kubeconfig = options.kubeconfig
+        if options.dev:
+            from standfast.cli.dev import development_cluster
+
+            wanted = [*namespaces, *filter(None, [settings.lock.namespace])]
+            kubeconfig = stack.enter_context(development_cluster(declared.classes, wanted))
+        return serve(declared, load_config(kubeconfig, options.context), settings, listener)
+
+
+def is_in_pod() -> bool:
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))

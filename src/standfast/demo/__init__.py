@@ -1,0 +1,1 @@
+"""`standfast demo`: the incidents, replayed against real replicas and checked."""

@@ -1,0 +1,152 @@
+"""The object on which users declare their handlers."""
+
+import contextlib
+import dataclasses
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Generic, Protocol, cast
+
+from typing_extensions import TypeVar
+
+from standfast.client.selectors import Labels, Selector
+from standfast.kinds._kind import Kind, is_dns_label
+from standfast.kinds._resource import Resource
+from standfast.kinds._wire import R
+from standfast.operator.checks import check_async, check_class, kinds_in
+from standfast.reconcile.context import Context, TaskContext
+from standfast.reconcile.declaration import Declaration
+from standfast.reconcile.tasks import Job
+from standfast.reconcile.watches import Watch, understand_watch
+from standfast.support.durations import require_seconds
+from standfast.support.errors import UsageError
+
+State = TypeVar("State", default=Any)
+HandlerOf = Callable[[R, Context[State]], Awaitable[None]]
+Lifespan = Callable[[], AsyncIterator[State] | AbstractAsyncContextManager[State]]
+Task = Callable[[], Awaitable[None]] | Callable[[TaskContext[State]], Awaitable[None]]
+
+
+class Decorator(Protocol[R, State]):
+    def __call__(self, handler: HandlerOf[R, State], /) -> HandlerOf[R, State]: ...
+
+
+@dataclasses.dataclass
+class Declarations:
+    name: str
+    kinds: dict[Kind, Declaration] = dataclasses.field(default_factory=dict)
+    jobs: list[Job] = dataclasses.field(default_factory=list)
+    lifespan: Callable[[], AbstractAsyncContextManager[object]] | None = None
+
+    @property
+    def finalizer(self) -> str:
+        """Stored on users' objects, so it can never change."""
+        return f"standfast.dev/{self.name}"
+
+    @property
+    def classes(self) -> list[type[Resource]]:
+        """Every class that was named, once, with the primaries first."""
+        related = [cls for each in self.kinds.values() for cls in each.related]
+        return list(dict.fromkeys([*(each.cls for each in self.kinds.values()), *related]))
+
+
+class Operator(Generic[State]):
+    """A set of handlers. Its name also names the lock, the field manager and the finalizer.
+
+    `Operator[MyState]("name")` has the type checker hold the lifespan and the handlers to one state type.
+    """
+
+    def __init__(self, name: str) -> None:
+        if not is_dns_label(name):
+            raise UsageError(
+                f"{name!r} cannot name an operator. Use up to 63 lower-case letters, digits and '-', as in "
+                'Operator("widgets").'
+            )
+        self._declared = Declarations(name)
+
+    @property
+    def name(self) -> str:
+        return self._declared.name
+
+    def reconcile(
+        self,
+        kind: type[R],
+        *,
+        owns: Iterable[type[Resource]] = (),
+        watches: Iterable[Watch] = (),
+        reads: Iterable[type[Resource]] = (),
+        labels: Labels | None = None,
+        resync: float = 60,
+        timeout: float = 300,
+        workers: int = 16,
+        prune: bool = False,
+    ) -> Decorator[R, State]:
+        """Runs the handler on each object of `kind`: at start, on each change, and every `resync` seconds.
+
+        A change to one of its children of an `owns` kind, or to an object that `watches` leads from, also
+        brings a pass. `reads` kinds are only cached. `labels` selects among objects of `kind`. With `prune`,
+        children that a successful pass did not apply are deleted.
+        """
+        check_class(kind, "reconcile")
+        if isinstance(workers, bool) or not isinstance(workers, int) or workers < 1:
+            raise UsageError(f"workers must be a whole number, 1 or more, not {workers!r}.")
+        if not isinstance(watches, Iterable) or isinstance(watches, str | dict):
+            raise UsageError("watches= takes a list, as in watches=[Ref(Secret, secret_names)].")
+        options: dict[str, Any] = {
+            "owns": kinds_in("owns", owns),
+            "watches": tuple(map(understand_watch, watches)),
+            "reads": kinds_in("reads", reads),
+            "labels": Selector.parse(labels),
+            "resync": require_seconds("resync", resync),
+            "timeout": require_seconds("timeout", timeout),
+            "workers": workers,
+            "prune": prune,
+        }
+        if prune and not options["owns"]:
+            raise UsageError(
+                "prune=True deletes children of the kinds in owns=, and there are none. List them."
+            )
+        return self._decorator(kind, "reconcile", options)
+
+    def finalize(self, kind: type[R]) -> Decorator[R, State]:
+        """Runs the handler before an object is deleted, which waits until it has returned. It may repeat."""
+        check_class(kind, "finalize")
+        return self._decorator(kind, "finalize", {})
+
+    def task(self, job: Task[State]) -> Task[State]:
+        """Runs `job` while leading. It is cancelled at a stop, and started again if it raises."""
+        check_async(job, "task", ["ctx"], or_none=True)
+        self._declared.jobs.append(job)
+        return job
+
+    def lifespan(self, function: Lifespan[State]) -> Lifespan[State]:
+        """Runs an async generator around the life of every replica. What it yields becomes `ctx.state`."""
+        if self._declared.lifespan:
+            raise UsageError(f"Operator {self.name!r} already has a lifespan. Put both set-ups in one.")
+        if not inspect.isasyncgenfunction(inspect.unwrap(function)) or inspect.signature(function).parameters:
+            raise UsageError("@operator.lifespan needs an `async def` with no parameters that yields once.")
+        manager = cast(Any, function)
+        is_bare = inspect.isasyncgenfunction(function)
+        self._declared.lifespan = contextlib.asynccontextmanager(manager) if is_bare else manager
+        return function
+
+    def _decorator(self, cls: type[R], role: str, options: dict[str, Any]) -> Decorator[R, State]:
+        def declare(handler: HandlerOf[R, State], /) -> HandlerOf[R, State]:
+            check_async(handler, role, ["obj", "ctx"])
+            fresh = Declaration(cls)
+            declared = self._declared.kinds.get(fresh.kind, fresh)
+            if getattr(declared, role):
+                raise UsageError(
+                    f"{cls.__name__} already has a {role} handler, and two would undo each other's work. "
+                    "Call both from one handler."
+                )
+            if declared.cls is not cls:
+                raise UsageError(f"Use one class for both handlers of {fresh.kind.name}.")
+            self._declared.kinds[fresh.kind] = dataclasses.replace(declared, **{role: handler}, **options)  # type: ignore[arg-type]
+            return handler
+
+        return declare
+
+
+def declarations_of(operator: Operator[Any]) -> Declarations:
+    return operator._declared

@@ -1,0 +1,70 @@
+"""`/livez`, `/readyz` and `/metrics`."""
+
+import asyncio
+import errno
+import re
+import socket
+from collections.abc import Callable
+
+import prometheus_client
+from aiohttp import web
+from prometheus_client import CollectorRegistry
+
+from standfast.support.errors import UsageError
+from standfast.support.redaction import redact
+
+
+def parse_address(text: str) -> tuple[str, int]:
+    """`HOST:PORT`. An empty host means every interface."""
+    found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([^:\s/]*)):([0-9]{1,5})", text)
+    if not found or int(found[3]) > 65535:
+        raise UsageError(
+            f"Cannot listen on {text!r}. Write HOST:PORT, as in :8080, 127.0.0.1:0 or [::1]:8080."
+        )
+    return found[1] or found[2], int(found[3])
+
+
+def listen(host: str, port: int) -> socket.socket:
+    both_families = not host and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both_families or ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, dualstack_ipv6=both_families)
+    except OSError as error:
+        cause = "the port is in use" if error.errno == errno.EADDRINUSE else error.strerror or str(error)
+        raise UsageError(
+            f"Cannot listen on {host}:{port}: {cause}. Choose another address with --listen; "
+            "port 0 picks a free one."
+        ) from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+async def serve_probes(
+    listener: socket.socket, problems: Callable[[], list[str]], registry: CollectorRegistry
+) -> None:
+    """Until cancelled. Liveness never fails: a stuck replica ends itself, and a draining one must live."""
+
+    async def livez(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        found = problems()
+        return web.Response(text=redact("\n".join(found or ["ok"])) + "\n", status=503 if found else 200)
+
+    async def metrics(_: web.Request) -> web.Response:
+        # The default registry has the process's own metrics, and any that the user defined.
+        body = b"".join(map(prometheus_client.generate_latest, (registry, prometheus_client.REGISTRY)))
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    app = web.Application()
+    app.add_routes([web.get("/livez", livez), web.get("/readyz", readyz), web.get("/metrics", metrics)])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        await asyncio.Future()
+    finally:
+        await runner.cleanup()

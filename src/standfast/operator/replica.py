@@ -1,0 +1,140 @@
+"""The life of a replica. The order in `run` is the safety argument."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+from prometheus_client import CollectorRegistry
+
+from standfast.cache.cache import Cache
+from standfast.client.api import Api
+from standfast.client.config import ClusterConfig
+from standfast.client.selectors import EVERYTHING, Selector
+from standfast.client.transport import Transport
+from standfast.kinds._resource import kind_of
+from standfast.leadership.election import Election
+from standfast.leadership.settings import LockSettings
+from standfast.leadership.term import Term
+from standfast.operator.leading import Leading
+from standfast.operator.metrics import ReplicaMetrics
+from standfast.operator.operator import Declarations
+from standfast.operator.stop import Stop
+from standfast.reconcile.controller import Controller
+from standfast.reconcile.events import EventRecorder
+from standfast.reconcile.metrics import ControllerMetrics, ReconcileMetrics
+from standfast.reconcile.runtime import Runtime
+from standfast.support.waiting import first_of, running
+
+log = logging.getLogger("standfast")
+
+_TIME_TO_TEAR_DOWN = 10.0
+
+
+@dataclasses.dataclass(frozen=True)
+class ReplicaSettings:
+    lock: LockSettings
+    namespaces: Sequence[str] = ()  # none: all
+    selector: Selector = EVERYTHING
+    grace: float = 25.0
+
+
+class Replica:
+    def __init__(self, declared: Declarations, config: ClusterConfig, settings: ReplicaSettings) -> None:
+        self.stop = Stop(settings.grace)
+        self.registry = CollectorRegistry()
+        self._declared = declared
+        self._settings = settings
+        self._api = Api.over(Transport(config, f"standfast/{declared.name}"), field_manager=declared.name)
+        self._election = Election(settings.lock.open(config))
+        self._cache = cache = Cache(self._api, settings.namespaces)
+        self._primaries = {
+            kind: cache.view(
+                kind,
+                selector=settings.selector,
+                labels=each.labels,
+                finalizer=declared.finalizer if each.finalize else "",
+            )
+            for kind, each in declared.kinds.items()
+        }
+        related = {kind_of(cls): None for each in declared.kinds.values() for cls in each.related}
+        self._related = {kind: cache.view(kind) for kind in related}
+        metrics = ReconcileMetrics(self.registry)
+        self._metrics = {
+            kind: ControllerMetrics(metrics, kind.name.lower(), each.workers)
+            for kind, each in declared.kinds.items()
+        }
+        self.registry.register(ReplicaMetrics(settings.lock.name, self._election, self._api.transport))
+        self._is_set_up = False
+
+    def problems(self) -> list[str]:
+        """Why this replica is not ready. Called from the probes' thread."""
+        if self.stop.is_requested:
+            return ["Stopping."]
+        if not self._is_set_up:
+            return ["The lifespan is starting."]
+        return self._cache.problems or ([problem] if (problem := self._election.problem) else [])
+
+    async def run(self) -> None:
+        """Starts top down and stops bottom up. Returns after a clean stop."""
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._api.transport.close)
+            state = await self._set_up(stack)
+            stack.callback(self.stop.allow, _TIME_TO_TEAR_DOWN)
+            if not self.stop.is_requested:
+                async with self._election:
+                    await first_of(self._cache.run(), self._serve(state))
+
+    async def _set_up(self, stack: contextlib.AsyncExitStack) -> object:
+        state = None
+        interrupt = asyncio.timeout(None)
+
+        async def interrupt_on_stop() -> None:
+            await self.stop.wait()
+            interrupt.reschedule(0)
+
+        try:
+            async with interrupt, running(interrupt_on_stop()):
+                if self._declared.lifespan:
+                    state = await stack.enter_async_context(self._declared.lifespan())
+        except TimeoutError:
+            if not interrupt.expired():
+                raise
+        self._is_set_up = True
+        return state
+
+    async def _serve(self, state: object) -> None:
+        leading = None
+        while term := await self._campaign():
+            with term.working():
+                leading = await self._lead(term, state)
+            if not self.stop.is_requested:
+                log.info("All work has ended. Standing by.")
+        self.stop.allow(2 * self._settings.lock.timing.request_timeout + 1)
+        await self._election.resign(self.stop.give_up_at, leading.handover if leading else str)
+
+    async def _campaign(self) -> Term | None:
+        """`None` on a stop."""
+        term = None
+
+        async def win() -> None:
+            nonlocal term
+            await self._cache.synced()
+            term = await self._election.win()
+
+        if not self.stop.is_requested:
+            await first_of(win(), self.stop.wait())
+        return term
+
+    async def _lead(self, term: Term, state: object) -> Leading:
+        declared = self._declared
+        api = dataclasses.replace(self._api, gate=term.fence, after_write=self._cache.record)
+        events = EventRecorder(api, f"standfast.dev/{declared.name}", self._settings.lock.identity)
+        runtime = Runtime(api, term, events, self._primaries, self._related, declared.finalizer, state)
+        controllers = [
+            Controller(runtime, each, self._metrics[kind]) for kind, each in declared.kinds.items()
+        ]
+        leading = Leading(runtime, self._cache, declared.jobs, self.stop)
+        await leading.run(controllers, min((each.resync for each in declared.kinds.values()), default=60.0))
+        return leading
