@@ -13,6 +13,7 @@ from standfast.deploy.crds import crds_for
 from standfast.deploy.install import install_crds
 from standfast.testing import ControlPlane
 from tests.harness.audit import Writes
+from tests.harness.fleet import Fleet
 from tests.harness.in_process import operating
 from tests.harness.proxy import FaultProxy
 from tests.harness.widgets import ClusterWidget, Widget
@@ -97,3 +98,9 @@ def run(plane, client, namespace):
         return operating(operator, kubeconfig, namespaces, selector)
 
     return run
+
+
+@pytest.fixture
+def fleet(plane, client, namespace, tmp_path):
+    with contextlib.closing(Fleet(plane, client, namespace, tmp_path)) as fleet:
+        yield fleet

@@ -1,0 +1,21 @@
+"""What is exported is promised for good, so each name is here on purpose."""
+
+import importlib
+
+import pytest
+
+PUBLIC = {
+    "standfast": "Client Context LeadershipLost Model Operator Ref Resource Stalled StandfastError Status "
+    "TaskContext Waiting lead",
+    "standfast.client": "AlreadyExists ApiError Change Client Conflict Forbidden Invalid KindNotServed "
+    "NotFound Unavailable",
+    "standfast.kinds": "Condition InvalidObject Model ObjectMeta OwnerReference Resource Status",
+    "standfast.testing": "ControlPlane",
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_exports(name):
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == PUBLIC[name].split()
+    assert all(hasattr(module, each) for each in module.__all__)
