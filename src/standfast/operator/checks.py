@@ -30,13 +30,7 @@ def check_async(
 def check_class(cls: type[Resource], role: str) -> None:
     if inspect.isfunction(cls):
         raise UsageError(f"@operator.{role} needs the kind, as in @operator.{role}(Widget).")
-    kind_of(cls)
-    try:
-        msgspec.json.Decoder(cls)
-    except (NameError, TypeError) as error:
-        raise UsageError(
-            f"{cls.__name__} has a field that cannot be read from JSON. {describe(error)}"
-        ) from None
+    check_readable(cls)
     status = part_type(cls, "status")
     if isinstance(status, type) and issubclass(status, msgspec.Struct):
         for field in msgspec.structs.fields(status):
@@ -46,10 +40,20 @@ def check_class(cls: type[Resource], role: str) -> None:
                 )
 
 
+def check_readable(cls: type[Resource]) -> None:
+    kind_of(cls)
+    try:
+        msgspec.json.Decoder(cls)
+    except (NameError, TypeError) as error:
+        raise UsageError(
+            f"{cls.__name__} has a field that cannot be read from JSON. {describe(error)}"
+        ) from None
+
+
 def kinds_in(option: str, classes: Iterable[type[Resource]]) -> tuple[type[Resource], ...]:
     if isinstance(classes, type | str) or not isinstance(classes, Iterable):
         raise UsageError(f"{option}= takes a list of classes, as in {option}=[ConfigMap].")
-    listed = tuple(dict.fromkeys(classes))
+    listed = list(classes)
     for cls in listed:
-        kind_of(cls)
-    return listed
+        check_readable(cls)
+    return tuple(dict.fromkeys(listed))

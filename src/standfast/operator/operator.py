@@ -3,9 +3,9 @@
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Generic, Protocol, cast
+from typing import Any, Generic, overload
 
 from typing_extensions import TypeVar
 
@@ -13,22 +13,28 @@ from standfast.client.selectors import Labels, Selector
 from standfast.kinds._kind import Kind, is_dns_label
 from standfast.kinds._resource import Resource
 from standfast.kinds._wire import R
-from standfast.operator.checks import check_async, check_class, kinds_in
+from standfast.operator.checks import check_async, check_class, check_readable, kinds_in
 from standfast.reconcile.context import Context, TaskContext
-from standfast.reconcile.declaration import Declaration
+from standfast.reconcile.declaration import Declaration, Handler
 from standfast.reconcile.tasks import Job
 from standfast.reconcile.watches import Watch, understand_watch
 from standfast.support.durations import require_seconds
 from standfast.support.errors import UsageError
 
 State = TypeVar("State", default=Any)
-HandlerOf = Callable[[R, Context[State]], Awaitable[None]]
-Lifespan = Callable[[], AsyncIterator[State] | AbstractAsyncContextManager[State]]
-Task = Callable[[], Awaitable[None]] | Callable[[TaskContext[State]], Awaitable[None]]
+Other = TypeVar("Other")
+Work = Coroutine[Any, Any, None]
+HandlerOf = Callable[[Other, Context[State]], Work]
 
 
-class Decorator(Protocol[R, State]):
-    def __call__(self, handler: HandlerOf[R, State], /) -> HandlerOf[R, State]: ...
+class Decorator(Generic[R, State]):
+    def __init__(self, declare: Callable[[Handler], None]) -> None:
+        self._declare = declare
+
+    # `Other` keeps the further kinds that a handler accepts, so that decorators can be stacked.
+    def __call__(self, handler: HandlerOf[R | Other, State], /) -> HandlerOf[R | Other, State]:
+        self._declare(handler)
+        return handler
 
 
 @dataclasses.dataclass
@@ -102,6 +108,8 @@ class Operator(Generic[State]):
             "workers": workers,
             "prune": prune,
         }
+        for watch in options["watches"]:
+            check_readable(watch.kind)
         if prune and not options["owns"]:
             raise UsageError(
                 "prune=True deletes children of the kinds in owns=, and there are none. List them."
@@ -113,25 +121,36 @@ class Operator(Generic[State]):
         check_class(kind, "finalize")
         return self._decorator(kind, "finalize", {})
 
-    def task(self, job: Task[State]) -> Task[State]:
+    @overload
+    def task(self, job: Callable[[TaskContext[State]], Work]) -> Callable[[TaskContext[State]], Work]: ...
+    @overload
+    def task(self, job: Callable[[], Work]) -> Callable[[], Work]: ...
+    def task(self, job: Callable[..., Work]) -> Callable[..., Work]:
         """Runs `job` while leading. It is cancelled at a stop, and started again if it raises."""
         check_async(job, "task", ["ctx"], or_none=True)
         self._declared.jobs.append(job)
         return job
 
-    def lifespan(self, function: Lifespan[State]) -> Lifespan[State]:
+    @overload
+    def lifespan(
+        self, function: Callable[[], AsyncIterator[State]]
+    ) -> Callable[[], AsyncIterator[State]]: ...
+    @overload
+    def lifespan(
+        self, function: Callable[[], AbstractAsyncContextManager[State]]
+    ) -> Callable[[], AbstractAsyncContextManager[State]]: ...
+    def lifespan(self, function: Callable[[], Any]) -> Callable[[], Any]:
         """Runs an async generator around the life of every replica. What it yields becomes `ctx.state`."""
         if self._declared.lifespan:
             raise UsageError(f"Operator {self.name!r} already has a lifespan. Put both set-ups in one.")
         if not inspect.isasyncgenfunction(inspect.unwrap(function)) or inspect.signature(function).parameters:
             raise UsageError("@operator.lifespan needs an `async def` with no parameters that yields once.")
-        manager = cast(Any, function)
         is_bare = inspect.isasyncgenfunction(function)
-        self._declared.lifespan = contextlib.asynccontextmanager(manager) if is_bare else manager
+        self._declared.lifespan = contextlib.asynccontextmanager(function) if is_bare else function
         return function
 
     def _decorator(self, cls: type[R], role: str, options: dict[str, Any]) -> Decorator[R, State]:
-        def declare(handler: HandlerOf[R, State], /) -> HandlerOf[R, State]:
+        def declare(handler: Handler) -> None:
             check_async(handler, role, ["obj", "ctx"])
             fresh = Declaration(cls)
             declared = self._declared.kinds.get(fresh.kind, fresh)
@@ -142,10 +161,10 @@ class Operator(Generic[State]):
                 )
             if declared.cls is not cls:
                 raise UsageError(f"Use one class for both handlers of {fresh.kind.name}.")
-            self._declared.kinds[fresh.kind] = dataclasses.replace(declared, **{role: handler}, **options)  # type: ignore[arg-type]
-            return handler
+            changes: dict[str, Any] = {role: handler, **options}
+            self._declared.kinds[fresh.kind] = dataclasses.replace(declared, **changes)
 
-        return declare
+        return Decorator(declare)
 
 
 def declarations_of(operator: Operator[Any]) -> Declarations:

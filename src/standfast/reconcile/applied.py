@@ -25,6 +25,7 @@ _DEFAULTS: dict[str, Json] = {
     },
     "spec": {"volumeMode": "Filesystem"},
 }
+_WITH_PLAIN_STRINGS = ("subjects", "tolerations")  # in these, "" is the same as absent
 _QUANTITY_MAPS = frozenset({"limits", "requests", "hard", "capacity", "overhead", "max", "min"})
 _QUANTITY = re.compile(r"([0-9]{0,20}\.?[0-9]{1,20})(m|k|M|G|T|P|Ki|Mi|Gi|Ti|Pi|)")
 _SCALES: dict[str, Decimal | int] = {"m": Decimal("0.001"), "": 1}
@@ -35,7 +36,7 @@ _SCALES |= {unit: 1024**power for power, unit in enumerate(["Ki", "Mi", "Gi", "T
 def is_applied(body: Json, live: Json, field_manager: str) -> bool:
     """Whether `live` holds every value of `body`, and the manager owns exactly those fields.
 
-    It errs towards False, which costs a needless write and nothing else.
+    It errs towards False, which costs a needless write and nothing else. Bodies come `without_nulls`.
     """
     for entry in live["metadata"].get("managedFields") or ():
         if (entry.get("manager"), entry.get("operation")) == (field_manager, "Apply") and (
@@ -43,10 +44,26 @@ def is_applied(body: Json, live: Json, field_manager: str) -> bool:
         ):
             given = {key: value for key, value in body.items() if key not in ("apiVersion", "kind")}
             given["metadata"] = {key: value for key, value in body["metadata"].items() if key not in _ADDRESS}
-            group = body["apiVersion"].rpartition("/")[0]
-            is_built_in = "." not in group or group in ("networking.k8s.io", "rbac.authorization.k8s.io")
-            return _Comparison(is_built_in).holds_map(given, live, entry.get("fieldsV1") or {}, "")
+            if not given["metadata"]:
+                del given["metadata"]
+            return _Comparison(_is_built_in(body)).holds_map(given, live, entry.get("fieldsV1") or {}, "")
     return False
+
+
+def without_nulls(body: Json) -> Json:
+    """In a built-in kind, an applied null leaves the same trace as a 0 or False that is not stored."""
+
+    def strip(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: strip(each) for key, each in value.items() if each is not None}
+        return [strip(each) for each in value] if isinstance(value, list) else value
+
+    return strip(body) if _is_built_in(body) else body
+
+
+def _is_built_in(body: Json) -> bool:
+    group = body["apiVersion"].rpartition("/")[0]
+    return "." not in group or group in ("networking.k8s.io", "rbac.authorization.k8s.io")
 
 
 class _Comparison:
@@ -71,8 +88,8 @@ class _Comparison:
         for key, value in given.items():
             fields = owned.get("f:" + key)
             if fields is None:
-                # Field sets have no entry for an empty list, nor for metadata with only a name.
-                if not ((value == [] and not live.get(key)) or (value == {} and key == "metadata")):
+                # Field sets have no entry for an empty list whose items would be owned one by one.
+                if value != [] or live.get(key, [] if self._normalised else None) != []:
                     return False
             elif not (
                 self._same_quantity(value, live.get(key), under)
@@ -91,10 +108,10 @@ class _Comparison:
             if len(found) != 1:
                 return False
             key, fields = found[0]
-            at = next((at for at, each in enumerate(live) if self._has_key(each, key, under)), None)
-            if at is None or not self.holds(value, live[at], fields, under):
+            places = [at for at, each in enumerate(live) if self._has_key(each, key, under)]
+            if len(places) != 1 or not self.holds(value, live[places[0]], fields, under):
                 return False
-            positions.append(at)
+            positions += places
         return positions == sorted(set(positions))  # order matters, as in `env`
 
     def _has_key(self, item: Any, key: Any, under: str) -> bool:
@@ -123,7 +140,8 @@ class _Comparison:
     def _same_field(self, key: str, given: Any, live: Json, under: str) -> bool:
         if key not in live:
             # An absent field may be one that was never set: 0 and False can differ from that.
-            return given is None or (self._normalised and given == [])
+            is_dropped = given == [] or (given == "" and under in _WITH_PLAIN_STRINGS)
+            return given is None or (self._normalised and is_dropped)
         if (under, key) == ("volumeClaimTemplates", "status") and not given:
             return True
         return self._same_quantity(given, live[key], under) or self._same(given, live[key], key)
@@ -132,7 +150,10 @@ class _Comparison:
         if not self._normalised or under not in _QUANTITY_MAPS:
             return False
         amount = _amount(given)
-        return amount is not None and amount == _amount(live)
+        if amount is None or amount != _amount(live):
+            return False
+        # The server keeps binary units where it can, so 1Ki would replace 1024.
+        return str(live).endswith("i") == (str(given).endswith("i") and amount % 1024 == 0)
 
 
 def _amount(quantity: Any) -> Decimal | None:

@@ -12,13 +12,14 @@ from standfast.client.errors import AlreadyExists, Conflict, Invalid, NotFound
 from standfast.client.manifests import Manifest, for_apply, locate
 from standfast.kinds._kind import Kind
 from standfast.kinds._wire import Json, parse
-from standfast.reconcile.applied import is_applied
+from standfast.reconcile.applied import is_applied, without_nulls
 from standfast.reconcile.memory import Memory
 from standfast.reconcile.object_log import ObjectLog
 from standfast.reconcile.outcomes import Stalled
 from standfast.reconcile.runtime import Runtime
+from standfast.support.errors import UsageError
 
-_ATTEMPTS = 4
+_ATTEMPTS = 8
 # No object has this version. The server ignores it when creating, so it means "only if absent".
 _IF_ABSENT = {"resourceVersion": "1"}
 
@@ -45,17 +46,20 @@ class Children:
     async def apply(self, obj: Manifest, *, owned: bool, adopt: bool) -> bytes:
         kind, key, body = await self._prepare(obj, owned)
         live = await self._current(kind, key)
+        if owned and live and not self._controls(meta_of(live)):
+            live = await self._look_again(kind, key)  # no refusal on the word of a cache that may lag
         for _ in range(_ATTEMPTS - 1):
             try:
                 return await self._apply_over(live, kind, key, body, owned, adopt)
             except (Conflict, Invalid) as error:
                 if isinstance(error, Invalid) and "metadata.uid" not in str(error):
                     raise
-                live = await self._runtime.read_live(kind, key)  # the cache was behind
+                live = await self._look_again(kind, key)
         return await self._apply_over(live, kind, key, body, owned, adopt)
 
     async def create_once(self, obj: Manifest, *, owned: bool) -> bytes:
         kind, key, body = await self._prepare(obj, owned)
+        self._follow(self._owner.key, kind, key)  # the one that exists may be anybody's
         if live := await self._current(kind, key):
             return live
         try:
@@ -88,9 +92,15 @@ class Children:
 
     async def _prepare(self, obj: Manifest, owned: bool) -> tuple[Kind, Key, Json]:
         owner = self._owner
-        kind, key, manifest = await locate(self._runtime.api, obj, owner.namespace, owner.name)
-        body = for_apply(manifest)
+        kind, key, manifest = await locate(self._runtime.api, obj, owner.namespace)
+        body = without_nulls(for_apply(manifest))
         metadata = body["metadata"]
+        if not key.name and metadata.get("generateName"):
+            raise UsageError(
+                f"{kind.name} with generateName would be a new object in each pass. Give it a name, or use "
+                "ctx.client.create."
+            )
+        key = Key(key.namespace, metadata.setdefault("name", owner.name))
         for field in ("uid", "resourceVersion"):
             metadata.pop(field, None)
         if kind.namespaced and not key.namespace:
@@ -118,6 +128,13 @@ class Children:
         entry = view.get(key)
         return entry.raw if entry else None
 
+    async def _look_again(self, kind: Kind, key: Key) -> bytes | None:
+        self._follow(self._owner.key, kind, key)  # first, so that no change falls in between
+        return await self._runtime.read_live(kind, key)
+
+    def _controls(self, child: Meta) -> bool:
+        return child.controller is not None and child.controller.uid == self._owner.uid
+
     async def _apply_over(
         self, live: bytes | None, kind: Kind, key: Key, body: Json, owned: bool, adopt: bool
     ) -> bytes:
@@ -127,9 +144,9 @@ class Children:
         if live is not None:
             meta = meta_of(live)
             precondition = {"uid": meta.uid}
-            if owned and not (meta.controller and meta.controller.uid == self._owner.uid):
-                self._check_adoption(kind, meta, adopt)
-                precondition["resourceVersion"] = meta.resource_version
+            if owned:
+                self._check_control(kind, meta, adopt)
+                precondition["resourceVersion"] = meta.resource_version  # it may have been given away since
             last = self._memory.applied.get((kind, key))
             if last and last == (_digest(body), meta.resource_version):
                 return live
@@ -144,10 +161,9 @@ class Children:
         self._log.info("%s %s %s.", "Created" if live is None else "Applied", kind.name, key)
         return answer
 
-    def _check_adoption(self, kind: Kind, child: Meta, adopt: bool) -> None:
-        if child.controller is None and adopt:
+    def _check_control(self, kind: Kind, child: Meta, adopt: bool) -> None:
+        if self._controls(child) or (child.controller is None and adopt):
             return
-        self._follow(self._owner.key, kind, child.key)
         if other := child.controller:
             is_namesake = (other.kind, other.name) == (self._owner_kind.name, self._owner.name)
             whose = f"belongs to {'an earlier ' if is_namesake else ''}{other.kind} {other.name}"

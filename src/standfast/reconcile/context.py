@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import builtins
 import logging
 from collections.abc import Callable, Mapping
@@ -26,6 +27,7 @@ from standfast.reconcile.outcomes import checked_delay
 from standfast.reconcile.runtime import Runtime
 from standfast.reconcile.status_edit import StatusEdit
 from standfast.support.errors import UsageError
+from standfast.support.redaction import note_secret
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -138,7 +140,7 @@ class Context(TaskContext[State]):
         Name and namespace default to the handler's object, which becomes the owner. An existing object
         that it does not control raises `Stalled`; `adopt` takes one that nobody controls.
         """
-        return as_given(obj, await self._children.apply(obj, owned=owned, adopt=adopt))
+        return _as_given(obj, await self._children.apply(obj, owned=owned, adopt=adopt))
 
     @overload
     async def create_once(self, obj: R, *, owned: bool = True) -> R: ...
@@ -146,12 +148,14 @@ class Context(TaskContext[State]):
     async def create_once(self, obj: Mapping[str, Any], *, owned: bool = True) -> Json: ...
     async def create_once(self, obj: Manifest, *, owned: bool = True) -> Resource | Json:
         """Creates the object, or returns the one that exists: for generated passwords and the like."""
-        return as_given(obj, await self._children.create_once(obj, owned=owned))
+        return _as_given(obj, await self._children.create_once(obj, owned=owned))
 
     def children(self, kind: type[R]) -> builtins.list[R]:
         """The cached objects of that kind which the handler's object controls, sorted by name."""
+        controlled = sorted(self._view(kind).controlled_by(self._owner.uid))
+        # A reference from another namespace counts for nothing, and anyone can write one.
         return [
-            decode(kind, entry.raw) for _, entry in sorted(self._view(kind).controlled_by(self._owner.uid))
+            decode(kind, entry.raw) for key, entry in controlled if self._namespace in ("", key.namespace)
         ]
 
     def condition(self, type: str, ok: bool | None, *, reason: str = "", message: str = "") -> None:  # noqa: A002
@@ -168,3 +172,12 @@ class Context(TaskContext[State]):
     def requeue(self, after: float = 0.0) -> None:
         """Asks for the next pass within that many seconds."""
         self._requests.requeue(checked_delay(after))
+
+
+def _as_given(obj: Manifest, answer: bytes) -> Resource | Json:
+    """A typed Secret has its data struck from messages by itself. One in a dict needs this."""
+    live = as_given(obj, answer)
+    if isinstance(live, dict) and (live.get("apiVersion"), live.get("kind")) == ("v1", "Secret"):
+        for encoded in (live.get("data") or {}).values():
+            note_secret(base64.b64decode(encoded or ""))
+    return live

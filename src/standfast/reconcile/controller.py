@@ -114,8 +114,8 @@ class Controller:
         finally:
             self._finish(key, result, seen)
 
-    async def _run_pass(self, key: Key) -> tuple[Result, int | None]:
-        """The result, and the version of the object that needs no further pass."""
+    async def _run_pass(self, key: Key) -> tuple[Result, set[int] | None]:
+        """The result, and the versions of the object that need no further pass."""
         entry = self._primaries.get(key)
         if entry is None or not self._is_taking or not self._runtime.term.fence.is_open:
             return Result(), None
@@ -126,15 +126,15 @@ class Controller:
         self._metrics.count(one_pass.verdict, result, self._loop.time() - began)
         if memory:
             self._memories[key] = memory
-        return result, one_pass.primary.accounted_version
+        return result, one_pass.primary.known_versions
 
-    def _finish(self, key: Key, result: Result, seen: int | None) -> None:
+    def _finish(self, key: Key, result: Result, seen: set[int] | None) -> None:
         entry = self._primaries.get(key)
         if entry is None:
             result = Result(gone=True)
             self._memories.pop(key, None)
             self._triggers.forget(key)
-        elif seen is not None and entry.version != seen:
+        elif seen is not None and entry.version not in seen:
             self._queue.add(key)
         self._queue.done(key, result, self._loop.time())
         self._wake()

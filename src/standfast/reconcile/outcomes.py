@@ -8,8 +8,8 @@ from standfast.support.errors import StandfastError, UsageError
 class NotReady(StandfastError):
     def __init__(self, reason: str, message: str = "") -> None:
         super().__init__(f"{reason}: {message}" if message else reason)
-        self.reason = reason
-        self.message = message
+        self.reason = str(reason)
+        self.message = str(message)
 
 
 class Waiting(NotReady):

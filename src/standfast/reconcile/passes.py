@@ -20,7 +20,9 @@ from standfast.reconcile.queue import Result
 from standfast.reconcile.runtime import Runtime
 from standfast.reconcile.status_edit import StatusEdit
 from standfast.reconcile.triggers import Triggers
-from standfast.reconcile.verdict import RECONCILED, Verdict, is_being_cancelled, timed_out, verdict_on
+from standfast.reconcile.user_code import call_apart, is_being_cancelled
+from standfast.reconcile.verdict import RECONCILED, Verdict, timed_out, verdict_on
+from standfast.support.errors import StandfastError
 
 
 class Pass:
@@ -37,6 +39,7 @@ class Pass:
         self._log = ObjectLog(kind=declared.kind.name, namespace=meta.namespace, name=meta.name)
         self._requests = Requests(declared.has_conditions)
         self._came_too_late = False
+        self._ready_tells_verdict = False
 
     async def run(self) -> Result:
         """Raises only when cancelled."""
@@ -72,7 +75,7 @@ class Pass:
                 await self._call_handler()
         except BaseException as error:
             if is_being_cancelled():
-                raise asyncio.CancelledError from error  # whatever the handler made of it
+                raise asyncio.CancelledError from error
             self._runtime.term.fence.check()
             return timed_out(self._declared.timeout) if limit.expired() else verdict_on(error)
         return RECONCILED
@@ -104,10 +107,11 @@ class Pass:
         children = Children(
             self._runtime, declared.kind, meta, self._memory, self._log, self._triggers.follow
         )
+        edit.stored = self.primary.status
         edit.before = edit.after = _status_of(obj)
         ready_before = _ready_of(obj) if declared.keeps_ready else None
         try:
-            await handler(obj, Context(self._runtime, self._log, meta, children, self._requests))
+            await call_apart(handler, obj, Context(self._runtime, self._log, meta, children, self._requests))
         finally:
             edit.after = _status_of(obj)
         if declared.keeps_ready and (ready := _ready_of(obj)):
@@ -121,31 +125,40 @@ class Pass:
 
     async def _conclude(self) -> None:
         try:
-            await self._write_status(self._requests.status)
-        except Invalid as error:
-            # What the handler put in the status is refused. Say so in a status without it.
+            await self._write_what_is_accepted()
+        except LeadershipLost:
+            raise
+        except StandfastError as error:
             self._overrule(error)
-            await self._write_status(StatusEdit())
         await self._post_events()
         if self._is_deleting and self.verdict.ready:
             await self.primary.remove_finalizer()
             self._log.info("Finalized.")
 
+    async def _write_what_is_accepted(self) -> None:
+        try:
+            await self._write_status(self._requests.status)
+        except Invalid as error:
+            # What the handler put in the status is refused. Say so in a status without it.
+            self._overrule(error)
+            await self._write_status(StatusEdit())
+
     async def _write_status(self, edit: StatusEdit) -> None:
         verdict = self.verdict
-        reconciled = self._declared.reconcile is not None and not self._is_deleting
-        if self._declared.keeps_ready and (reconciled or not verdict.ready):
+        # An operator that only finalizes would never turn Ready true again, so it waits for the deletion.
+        has_say = not verdict.ready if self._is_deleting else self._declared.reconcile is not None
+        sets_ready = self._declared.keeps_ready and has_say
+        if sets_ready:
             edit.generation = self.primary.meta.generation or 0
             if not verdict.ready or "Ready" not in edit.conditions:
                 edit.set_condition("Ready", verdict.ready, verdict.reason, verdict.message)
         await self.primary.write_status(edit, self._memory)
+        self._ready_tells_verdict = sets_ready
 
     async def _post_events(self) -> None:
         notices, verdict = self._requests.notices, self.verdict
-        if verdict.level >= logging.WARNING and not self._declared.keeps_ready:
-            notices.append(
-                Notice(verdict.reason, verdict.message, warning=True)
-            )  # there is no Ready to say it
+        if verdict.level >= logging.WARNING and not self._ready_tells_verdict:
+            notices.append(Notice(verdict.reason, verdict.message, warning=True))
         for notice in notices:
             await self._runtime.events.post(self._declared.kind, self.primary.meta, notice)
 

@@ -19,10 +19,15 @@ _ATTEMPTS = 8
 
 
 class _WithStatus(msgspec.Struct, gc=False):
-    status: Json | None = None
+    status: object = None
 
 
 _decode_status = msgspec.json.Decoder(_WithStatus).decode
+
+
+def _status_in(raw: bytes) -> Json:
+    status = _decode_status(raw).status
+    return status if isinstance(status, dict) else {}
 
 
 class Primary:
@@ -32,9 +37,13 @@ class Primary:
         self.raw = raw
         self.meta = meta_of(raw)
         # Any other version holds a change that this pass neither saw nor made.
-        self.accounted_version = self.meta.version
+        self.known_versions = {self.meta.version}
         self._runtime = runtime
         self._kind = kind
+
+    @property
+    def status(self) -> Json:
+        return _status_in(self.raw)
 
     @property
     def has_finalizer(self) -> bool:
@@ -54,7 +63,7 @@ class Primary:
         if stored is None:
             return False
         self.raw, self.meta = stored, meta_of(stored)
-        self.accounted_version = self.meta.version
+        self.known_versions.add(self.meta.version)
         return self.has_finalizer
 
     async def remove_finalizer(self) -> None:
@@ -72,7 +81,7 @@ class Primary:
 
         def patch(raw: bytes) -> Json:
             nonlocal was_sent
-            stored = _decode_status(raw).status or {}
+            stored = _status_in(raw)
             changes = merge_patch(stored, edit.replayed_on(stored, clock.format_time(clock.wall_time())))
             was_sent = bool(changes)
             return {"status": changes} if changes else {}
@@ -103,8 +112,8 @@ class Primary:
                     await self._require_status_subresource()
                 return None
             else:
-                if meta.version == self.accounted_version:
-                    self.accounted_version = meta_of(answer).version
+                if meta.version in self.known_versions:
+                    self.known_versions.add(meta_of(answer).version)
                 return answer
         return raw if raw is self.raw or (raw and meta_of(raw).uid == self.meta.uid) else None
 

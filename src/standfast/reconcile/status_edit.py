@@ -12,6 +12,7 @@ _LONGEST_MESSAGE = 32768
 
 @dataclass(slots=True)
 class StatusEdit:
+    stored: Json = field(default_factory=dict)  # as the pass found it
     before: Json = field(default_factory=dict)  # the status through its class, before and after the handler
     after: Json = field(default_factory=dict)
     conditions: dict[str, Json] = field(default_factory=dict)  # set on top, by type
@@ -29,12 +30,12 @@ class StatusEdit:
     def is_empty(self) -> bool:
         return self.generation is None and not self.conditions and self.before == self.after
 
-    def replayed_on(self, stored: Json, timestamp: str) -> Json:
-        status: Json = dict(replay(self.before, self.after, stored))
+    def replayed_on(self, latest: Json, timestamp: str) -> Json:
+        status: Json = dict(replay(self.before, self.after, latest))
         if self.generation is not None:
-            status = _with_defaults(status, self.after) | {"observedGeneration": self.generation}
+            status = _with_defaults(status, self.after, self.stored) | {"observedGeneration": self.generation}
         if self.conditions or self.before.get("conditions") != self.after.get("conditions"):
-            conditions = self._merged_conditions(_by_type(stored), timestamp)
+            conditions = self._merged_conditions(_by_type(latest), timestamp)
             if conditions or not self.after.get("conditions"):  # else they are not keyed by type
                 status["conditions"] = conditions
         return status
@@ -44,6 +45,8 @@ class StatusEdit:
         merged: dict[str, Json] = dict(replay(_by_type(self.before), _by_type(self.after), stored))
         for type_, condition in self.conditions.items():
             merged[type_] = merged.get(type_, {}) | condition
+            if not condition["message"] and type_ in stored and "message" not in stored[type_]:
+                del merged[type_]["message"]  # built-in kinds do not store an empty one
             if self.generation is not None:
                 merged[type_]["observedGeneration"] = self.generation
         for type_, condition in merged.items():
@@ -62,9 +65,13 @@ def _by_type(status: Json) -> dict[str, Json]:
     return {each["type"]: each for each in listed if isinstance(each, dict) and "type" in each}
 
 
-def _with_defaults(stored: Any, wanted: Any) -> Any:
-    """A field that the handler left at its default is still shown: `length: 0` is a result."""
-    if not (isinstance(stored, dict) and isinstance(wanted, dict)):
-        return stored
-    absent = {key: value for key, value in wanted.items() if key not in stored and value is not None}
-    return {key: _with_defaults(value, wanted.get(key)) for key, value in stored.items()} | absent
+def _with_defaults(status: Any, wanted: Any, found: Any) -> Any:
+    """A field that the handler left at its default is still shown: `length: 0` is a result.
+
+    One that the pass `found` stored is no default: if it is absent now, someone has removed it.
+    """
+    if not (isinstance(status, dict) and isinstance(wanted, dict)):
+        return status
+    found = found if isinstance(found, dict) else {}
+    kept = {key: _with_defaults(value, wanted.get(key), found.get(key)) for key, value in status.items()}
+    return {key: value for key, value in wanted.items() if key not in found and value is not None} | kept

@@ -8,7 +8,8 @@ from standfast.leadership.threads import Threads, current_threads
 from standfast.reconcile.context import TaskContext
 from standfast.reconcile.object_log import ObjectLog
 from standfast.reconcile.runtime import Runtime
-from standfast.reconcile.verdict import is_being_cancelled, verdict_on
+from standfast.reconcile.user_code import call_apart, is_being_cancelled
+from standfast.reconcile.verdict import verdict_on
 from standfast.support import clock
 from standfast.support.backoff import backoff
 
@@ -27,7 +28,7 @@ async def keep_running(job: Job, runtime: Runtime) -> None:
     while runtime.term.fence.is_open:
         began = clock.now()
         try:
-            await job(*arguments)
+            await call_apart(job, *arguments)
             return
         except BaseException as error:
             if is_being_cancelled() or not runtime.term.fence.is_open:

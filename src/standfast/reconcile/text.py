@@ -9,8 +9,9 @@ _REASON = re.compile(r"[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?")
 
 def as_reason(text: str) -> str:
     """`not ready` becomes `NotReady`."""
+    text = redact(str(text))
     if not _REASON.fullmatch(text):
-        words = re.findall(r"[A-Za-z0-9]+", redact(text))
+        words = re.findall(r"[A-Za-z0-9]+", text)
         text = "".join(word[0].upper() + word[1:] for word in words).lstrip("0123456789")
     return text[:128].rstrip(",:") or "Unknown"
 

@@ -1,6 +1,5 @@
 """What the way a pass ended means for `Ready`, the log and the next pass."""
 
-import asyncio
 import logging
 from dataclasses import dataclass
 
@@ -43,9 +42,3 @@ def verdict_on(error: BaseException) -> Verdict:
         return Verdict(False, error.reason, error.message, logging.WARNING)
     bug = None if isinstance(error, StandfastError) else error
     return Verdict(False, "Error", describe(error), logging.ERROR, retry=True, bug=bug)
-
-
-def is_being_cancelled() -> bool:
-    """A CancelledError is a plain failure where user code merely awaited something that was cancelled."""
-    task = asyncio.current_task()
-    return task is None or task.cancelling() > 0
