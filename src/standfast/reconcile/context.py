@@ -15,11 +15,11 @@ from typing_extensions import TypeVar
 from standfast.cache.entry import Meta, meta_of
 from standfast.cache.view import View
 from standfast.client.address import key_for
-from standfast.client.manifests import Manifest, as_given
+from standfast.client.manifests import Manifest
 from standfast.client.selectors import Labels, Selector
 from standfast.client.typed import BorrowedClient, Client
 from standfast.kinds._resource import Resource, kind_of
-from standfast.kinds._wire import Json, R, decode
+from standfast.kinds._wire import Json, R, decode, parse
 from standfast.reconcile.children import Children
 from standfast.reconcile.events import Notice
 from standfast.reconcile.object_log import ObjectLog
@@ -175,9 +175,11 @@ class Context(TaskContext[State]):
 
 
 def _as_given(obj: Manifest, answer: bytes) -> Resource | Json:
-    """A typed Secret has its data struck from messages by itself. One in a dict needs this."""
-    live = as_given(obj, answer)
-    if isinstance(live, dict) and (live.get("apiVersion"), live.get("kind")) == ("v1", "Secret"):
+    if isinstance(obj, Resource):
+        return decode(type(obj), answer)
+    # The cache holds objects as they were listed, and a list of a built-in kind leaves these two out.
+    live = {"apiVersion": obj["apiVersion"], "kind": obj["kind"]} | parse(answer)
+    if (live["apiVersion"], live["kind"]) == ("v1", "Secret"):  # as decoding a typed one does
         for encoded in (live.get("data") or {}).values():
             note_secret(base64.b64decode(encoded or ""))
     return live
