@@ -70,13 +70,16 @@ class Cache:
         await self._health.until(lambda: not self.problems)
 
     async def catch_up(self, marks: Mapping[str, Mark]) -> None:
-        """Returns once every write made before the call is in the cache. `marks` can only speed that up."""
+        """Returns once every write made before the call is in the cache.
+
+        For a kind in `marks`, it is enough to hold all that the cache which gave them did.
+        """
         async with asyncio.TaskGroup() as tasks:
             for informer in self._all():
                 tasks.create_task(informer.catch_up(marks.get(str(informer.scope))))
 
     def marks(self) -> dict[str, Mark]:
-        return {str(informer.scope): informer.store.mark() for informer in self._all()}
+        return {str(informer.scope): mark for informer in self._all() if (mark := informer.store.mark())}
 
     async def audit(self, period: float) -> None:
         """Keeps checking every informer against the server."""

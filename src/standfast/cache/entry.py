@@ -75,9 +75,9 @@ def entry_for(raw: bytes, meta: Meta, field_manager: str) -> Entry:
 
 def _without_other_managers(raw: bytes, managers: bytes, field_manager: str) -> bytes:
     """managedFields is often half of an object, and only our own part of it is ever looked at."""
-    start = raw.find(_MANAGED_FIELDS) + len(_MANAGED_FIELDS)
-    if not managers or not raw.startswith(managers, start):
+    head, found, tail = raw.partition(_MANAGED_FIELDS + managers)
+    if not (managers and found):
         return raw
     mark = b'"%s"' % field_manager.encode()
     ours = [each for each in map(bytes, _decode_list(managers)) if mark in each] if mark in managers else []
-    return b"".join((raw[:start], b"[", b",".join(ours), b"]", raw[start + len(managers) :]))
+    return b"".join((head, _MANAGED_FIELDS, b"[", b",".join(ours), b"]", tail))

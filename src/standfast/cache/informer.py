@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from standfast.cache.entry import Entry, Meta, entry_for, meta_of, version_number
@@ -35,7 +36,23 @@ class Scope(NamedTuple):
         return not self.labels or self.labels.matches(labels) or self.or_finalizer in (meta.finalizers or ())
 
     def __str__(self) -> str:
-        return f"{self.collection.kind.version} {self.collection} {self.labels}".strip()
+        return f"{self.collection.kind.version} {self.collection} {self.labels} {self.or_finalizer}".strip()
+
+
+class _Census(NamedTuple):
+    """Which objects the server held at one version."""
+
+    version: int
+    objects: dict[Key, int]
+
+    def missed_by(self, store: Store) -> Iterator[Key]:
+        for key, version in self.objects.items():
+            entry = store.get(key)
+            if entry is None or entry.version < version:
+                yield key
+        for key, entry in store.items():
+            if key not in self.objects and entry.version <= self.version:
+                yield key
 
 
 class Informer:
@@ -64,19 +81,22 @@ class Informer:
         self.store.wrote(meta.key, self._entry(meta, raw), meta.version)
 
     async def catch_up(self, handed_over: Mark | None) -> None:
-        """Returns once the store holds every write that was made before the call."""
+        """Returns once the store holds all that the mark stands for, or else all that the server held."""
         store = self.store
         if handed_over and await self._progress.until(
             lambda: store.has_reached(handed_over), _CATCH_UP_PATIENCE
         ):
             return
         with contextlib.suppress(ApiError):  # the relist retries, and reports what is wrong
-            version, lacking = await self._compare()
+            census = await self._take_census()
 
             def is_caught_up() -> bool:
-                return store.position >= version > 0 or not self._still_lacking(lacking, version)
+                if store.is_listing:  # that list may be older than the census
+                    return False
+                return store.position >= census.version or not any(census.missed_by(store))
 
-            if await self._progress.until(is_caught_up, _CATCH_UP_PATIENCE):
+            if census.version and await self._progress.until(is_caught_up, _CATCH_UP_PATIENCE):
+                store.advance(census.version)
                 return
         await self._relist()
 
@@ -90,45 +110,32 @@ class Informer:
         position = self.store.position
         self.store.listeners.append(note)
         try:
-            version, lacking = await self._compare()
-            agrees = await self._progress.until(
-                lambda: self._still_lacking(lacking, version) <= changed, _AUDIT_PATIENCE
-            )
+            census = await self._take_census()
+            missed = set(census.missed_by(self.store))
+            # An event that is only on its way, or a later one, shows as a change.
+            agrees = await self._progress.until(lambda: missed <= changed, _AUDIT_PATIENCE)
         except ApiError:
             return  # if it lasts, the watch meets it too, and reports it
         finally:
             self.store.listeners.remove(note)
         # A version that went back means that etcd was restored from a backup.
-        if not agrees or version < position:
+        if not agrees or census.version < position:
             log.warning("The watch of %s has missed a change. Listing again.", self.scope.collection)
             await self._relist()
 
-    async def _compare(self) -> tuple[int, dict[Key, int | None]]:
-        """A fresh version, and the objects that differ from it with their version there, if any."""
-        lacking: dict[Key, int | None] = {}
+    async def _take_census(self) -> _Census:
+        objects: dict[Key, int] = {}
         version = 0
         async for update in list_pages(self._api, self.scope.collection, metadata_only=True):
             match update:
                 case ListBegins():
-                    lacking = {key: None for key, _ in self.store.items()}
+                    objects.clear()
                 case Page(items=items):
-                    for meta in filter(self.scope.holds, map(meta_of, items or ())):
-                        entry = self.store.get(meta.key)
-                        if entry and entry.version >= meta.version:
-                            lacking.pop(meta.key, None)
-                        else:
-                            lacking[meta.key] = meta.version
+                    held = filter(self.scope.holds, map(meta_of, items or ()))
+                    objects.update((meta.key, meta.version) for meta in held)
                 case ListEnds():
                     version = version_number(update.version)
-        return version, lacking
-
-    def _still_lacking(self, lacking: dict[Key, int | None], list_version: int) -> set[Key]:
-        def is_behind(entry: Entry | None, listed: int | None) -> bool:
-            if listed is None:
-                return entry is not None and entry.version <= list_version
-            return entry is None or entry.version < listed
-
-        return {key for key, listed in lacking.items() if is_behind(self.store.get(key), listed)}
+        return _Census(version, objects)
 
     async def _relist(self) -> None:
         wanted = self._lists_begun + 1
@@ -143,7 +150,10 @@ class Informer:
             case WatchEvent(change, raw):
                 meta = meta_of(raw)
                 entry = None if change == "DELETED" else self._entry(meta, raw)
-                self.store.watched(meta.key, entry, meta.uid, meta.version)
+                self.store.watched(meta.key, entry, meta.version)
+                # Under a selector, the server says the same of an object whose labels changed.
+                if change == "DELETED" and not self.scope.collection.labels:
+                    self.store.confirm_deletion(meta.uid, meta.version)
             case ListBegins():
                 self._lists_begun += 1
                 self.store.begin_list()

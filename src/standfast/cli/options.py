@@ -16,7 +16,9 @@ def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_election_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("election")
-    group.add_argument("--election", choices=["lease", "none"], default="lease", help="default: lease")
+    group.add_argument(
+        "--election", choices=["lease", "for-life", "none"], default="lease", help="default: lease"
+    )
     group.add_argument("--identity", metavar="NAME", help="default: POD_NAME, else the host name")
     group.add_argument("--lock-namespace", metavar="NAME", help="default: the Pod's, else the context's")
     for flag, default, meaning in (

@@ -12,7 +12,7 @@ import msgspec
 
 from standfast.client.address import Collection, Key, collection_path, object_path
 from standfast.client.discovery import Discovery
-from standfast.client.errors import Refusal, Unavailable
+from standfast.client.errors import NotFound, Refusal, Unavailable
 from standfast.client.request import JSON, Request, WriteGate, ambient_gate
 from standfast.client.transport import Transport
 from standfast.kinds._kind import Kind
@@ -28,7 +28,7 @@ _METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}
 _YAML_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 _PAGE_SIZE = 500
-_LIST_TIMEOUT = 60.0
+_UNPAGED_LIST_TIMEOUT = 60.0
 # A healthy watch is ended by the server this often, which is how a dead one is told from a quiet one.
 _WATCH_SECONDS = 10
 _WATCH_SILENCE = 13.0
@@ -73,8 +73,8 @@ class Api:
     after_write: Callable[[Written], None] | None = None
 
     @classmethod
-    def over(cls, transport: Transport, **options: Any) -> "Api":
-        return cls(transport, Discovery(transport), **options)
+    def over(cls, transport: Transport, *, timeout: float = 30.0, **options: Any) -> "Api":
+        return cls(transport, Discovery(transport, timeout), timeout=timeout, **options)
 
     async def get(self, kind: Kind, key: Key) -> bytes:
         request = Request("GET", object_path(kind, key), f"get {kind.name} {key}", self.timeout)
@@ -87,8 +87,9 @@ class Api:
         """One consistent snapshot. Raises `Expired` where reading the pages takes too long."""
         path = collection_path(collection.kind, collection.namespace)
         query = collection.query | ({"limit": str(_PAGE_SIZE)} if paged else {})
+        timeout = self.timeout if paged else max(self.timeout, _UNPAGED_LIST_TIMEOUT)
         while True:
-            request = Request("GET", path, f"list {collection}", max(self.timeout, _LIST_TIMEOUT), query)
+            request = Request("GET", path, f"list {collection}", timeout, query)
             request.accept = _METADATA_LIST if metadata_only else JSON
             request.attempts = self.attempts
             page = _decoded(_decode_page, await self.transport.send(request), request)
@@ -162,8 +163,16 @@ class Api:
         request = self._request("DELETE", "delete", kind, key, object_path(kind, key), body)
         del request.query["fieldManager"]
         # By the second attempt, the name may belong to a new object.
-        request.repeatable = "preconditions" in body
-        return await self._write(kind, key, request, dry_run=dry_run)
+        preconditions = (options or {}).get("preconditions") or {}
+        request.repeatable = bool(preconditions)
+        try:
+            return await self._write(kind, key, request, dry_run=dry_run)
+        except NotFound:
+            # An earlier attempt may have removed it, and lost its answer.
+            if self.after_write and "uid" in preconditions:
+                status = {"metadata": {}, "details": {"name": key.name, "uid": preconditions["uid"]}}
+                self.after_write(Written(kind, key.namespace, msgspec.json.encode(status), by_delete=True))
+            raise
 
     def _request(self, method: str, verb: str, kind: Kind, key: Key, path: str, body: object) -> Request:
         return Request(

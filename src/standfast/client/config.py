@@ -102,7 +102,7 @@ def _assemble(cluster: Cluster, user: User, namespace: str, *, in_cluster: bool)
     source = _source(server, cluster, user, impersonation) if secure else Credentials(impersonation, tls=None)
     return ClusterConfig(
         server=server,
-        namespace=_pod_namespace() or namespace or "default",
+        namespace=pod_namespace() or namespace or "default",
         tls_server_name=cluster.tls_server_name if secure and cluster.tls_server_name else None,
         proxy_url=choose_proxy(server, cluster.proxy_url.strip()),
         in_cluster=in_cluster,
@@ -188,7 +188,7 @@ def _service_account() -> Path:
     return Path(os.environ.get("STANDFAST_SERVICE_ACCOUNT_DIR") or _SERVICE_ACCOUNT).absolute()
 
 
-def _pod_namespace() -> str:
+def pod_namespace() -> str:
     if named := os.environ.get("POD_NAMESPACE", "").strip():
         return named
     file = _service_account() / "namespace"

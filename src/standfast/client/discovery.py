@@ -11,8 +11,6 @@ from standfast.client.transport import Transport
 from standfast.kinds._kind import Kind
 from standfast.kinds._wire import parse
 
-_TIMEOUT = 15.0
-
 
 class _Entry(msgspec.Struct, rename="camel"):
     name: str
@@ -28,12 +26,17 @@ class _GroupVersion(msgspec.Struct):
 @dataclass(frozen=True, slots=True)
 class Served:
     kind: Kind
-    has_status: bool
+    subresources: frozenset[str]
+
+    @property
+    def has_status(self) -> bool:
+        return "status" in self.subresources
 
 
 class Discovery:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, timeout: float) -> None:
         self._transport = transport
+        self._timeout = timeout
         self._known: dict[str, dict[str, Served]] = {}
 
     async def find(self, api_version: str, name: str, *, fresh: bool = False) -> Served:
@@ -48,13 +51,18 @@ class Discovery:
             status=404,
         )
 
-    async def confirm(self, kind: Kind) -> None:
+    async def confirm(self, kind: Kind, subresource: str = "") -> None:
         """Raises where a class disagrees with the server about its kind."""
-        served = (await self.find(kind.api_version, kind.name, fresh=True)).kind
-        if (served.plural, served.scope) != (kind.plural, kind.scope):
+        served = await self.find(kind.api_version, kind.name, fresh=True)
+        if (served.kind.plural, served.kind.scope) != (kind.plural, kind.scope):
             raise KindNotServed(
                 f"The server serves {kind.name} differently from its class. Declare the class with "
-                f'plural="{served.plural}", scope="{served.scope}".',
+                f'plural="{served.kind.plural}", scope="{served.kind.scope}".',
+                status=404,
+            )
+        if subresource and subresource not in served.subresources:
+            raise KindNotServed(
+                f"{kind.name} has no {subresource} subresource. Add it to the CRD, or leave it out here.",
                 status=404,
             )
 
@@ -79,7 +87,7 @@ class Discovery:
         except (KindNotServed, NotFound):
             return {}
         entries = msgspec.json.decode(answer, type=_GroupVersion).resources or []
-        names = {entry.name for entry in entries}
+        paths = [entry.name.split("/", 1) for entry in entries if "/" in entry.name]
         return {
             entry.kind: Served(
                 Kind(
@@ -90,11 +98,11 @@ class Discovery:
                     "Namespaced" if entry.namespaced else "Cluster",
                     entry.short_names,
                 ),
-                has_status=f"{entry.name}/status" in names,
+                frozenset(subresource for plural, subresource in paths if plural == entry.name),
             )
             for entry in entries
             if "/" not in entry.name
         }
 
     async def _get(self, path: str) -> bytes:
-        return await self._transport.send(Request("GET", path, f"discover {path}", _TIMEOUT))
+        return await self._transport.send(Request("GET", path, f"discover {path}", self._timeout))

@@ -7,6 +7,10 @@ import msgspec
 from standfast.support.errors import StandfastError
 from standfast.support.redaction import redact
 
+_STORAGE_TROUBLE = re.compile(
+    "etcd|rpc error|timed? ?out|deadline|cancel|connection|could not be completed", re.IGNORECASE
+)
+
 
 class ApiError(StandfastError):
     """A request failed. `status` is the HTTP status, or 0 where no answer came."""
@@ -77,10 +81,9 @@ class Refusal(msgspec.Struct):
     def is_final(self) -> bool:
         """Whether the refused write can no longer land. After a timeout inside the server, it can."""
         if self.code < 500:
-            return True
-        gave_up = re.search("etcd|timed? ?out|deadline|connection", self.message, re.IGNORECASE)
-        by_webhook = "webhook" in self.message
-        return self.kind == "Status" and self.code in (500, 503) and (by_webhook or not gave_up)
+            return self.code >= 300
+        before_storage = "calling webhook" in self.message or not _STORAGE_TROUBLE.search(self.message)
+        return self.kind == "Status" and self.code in (500, 503) and before_storage
 
     def error(self, action: str, *, about_secret: bool = False) -> ApiError:
         said = self._without_values() if about_secret else self.message

@@ -1,5 +1,6 @@
 """Carrying an edit made through a class over to the stored object, which may hold more."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from standfast.kinds._wire import Json
@@ -8,71 +9,98 @@ from standfast.kinds._wire import Json
 _ITEM_KEYS = ("name", "type", "key", "uid", "containerPort", "port", "mountPath", "ip")
 
 
-def replay(before: Any, after: Any, onto: Any) -> Any:
-    """Makes the change from `before` to `after` in `onto`, keeping what neither of them knows."""
+def replay(before: Any, after: Any, onto: Any, *, unchanged: bool = False) -> Any:
+    """Makes the change from `before` to `after` in `onto`, keeping what neither of them knows.
+
+    `unchanged` says that `before` was read from this very `onto`, so that their lists line up.
+    """
     if before == after:
         return onto
     if isinstance(before, dict) and isinstance(after, dict) and isinstance(onto, dict):
         merged = {key: value for key, value in onto.items() if key in after or key not in before}
         for key, value in after.items():
             if key in before and key in onto:
-                merged[key] = replay(before[key], value, onto[key])
+                merged[key] = replay(before[key], value, onto[key], unchanged=unchanged)
             elif key not in before or before[key] != value:
                 merged[key] = value
         return merged
     if isinstance(before, list) and isinstance(after, list) and isinstance(onto, list):
-        return _replay_items(before, after, onto)
+        return after if before == onto else _replay_items(before, after, onto, unchanged)
     return after
 
 
-def _replay_items(before: list[Any], after: list[Any], onto: list[Any]) -> list[Any]:
+def _replay_items(before: list[Any], after: list[Any], onto: list[Any], unchanged: bool) -> list[Any]:
     """`after` decides which items there are; each keeps the unknown fields of the item it came from."""
+    origins = _pair(after, before, (_are_equal, _share_identity, _are_alike, _both_lack_identity))
+    if unchanged:
+        places = {position: position for position in range(len(onto))}
+    else:
+        places = _pair(before, onto, (_share_identity, _are_related))
     merged = []
-    for item, origin in zip(after, _pair(after, before), strict=True):
-        merged.append(item if origin is None else _replay_item(before, origin, item, onto))
+    for position, item in enumerate(after):
+        if (origin := origins.get(position)) is not None and origin in places:
+            kept = replay(before[origin], item, onto[places[origin]], unchanged=unchanged)
+            item = item | kept if isinstance(item, dict) and not unchanged else kept
+        merged.append(item)
     return merged
 
 
-def _replay_item(before: list[Any], origin: int, item: Any, onto: list[Any]) -> Any:
-    if not isinstance(item, dict):
-        return item
-    # Positions mean something only while nobody else has rearranged the list.
-    in_place = onto[origin : origin + 1] if len(before) == len(onto) else []
-    identity = _identity(before[origin])
-    for stored in in_place + (onto if identity else []):
-        if isinstance(stored, dict) and _identity(stored) == identity:
-            return {**item, **replay(before[origin], item, stored)}
-    return item
+def _pair(items: list[Any], others: list[Any], rules: Iterable[Callable[[Any, Any], bool]]) -> dict[int, int]:
+    """From positions in `items` to those in `others`: by the first rule that fits, the most alike first."""
+    pairs: dict[int, int] = {}
+    unused = {at: other for at, other in enumerate(others) if isinstance(other, dict | list)}
+    for fits in rules:
+        candidates = sorted(
+            (-_likeness(item, other), abs(position - at), position, at)
+            for position, item in enumerate(items)
+            if position not in pairs
+            for at, other in unused.items()
+            if type(item) is type(other) and fits(item, other)
+        )
+        for *_, position, at in candidates:
+            if position not in pairs and at in unused:
+                pairs[position] = at
+                del unused[at]
+    return pairs
 
 
-def _pair(after: list[Any], before: list[Any]) -> list[int | None]:
-    """For each item, the position of the earlier item that it is an edit of."""
-    origins: list[int | None] = [None] * len(after)
-    unused = dict(enumerate(before))
-    for same in (_equal, _same_identity):
-        for position, item in enumerate(after):
-            if origins[position] is None:
-                origins[position] = origin = next((at for at, old in unused.items() if same(item, old)), None)
-                if origin is not None:
-                    del unused[origin]
-    for position, item in enumerate(after):
-        if origins[position] is None and position in unused and not _identity(item):
-            origins[position] = position
-    return origins
-
-
-def _equal(one: Any, other: Any) -> bool:
+def _are_equal(one: Any, other: Any) -> bool:
     return bool(one == other)
 
 
-def _same_identity(one: Any, other: Any) -> bool:
-    return _identity(one) is not None and _identity(one) == _identity(other)
+def _share_identity(one: Any, other: Any) -> bool:
+    key = _identifying_key(one)
+    return key is not None and key in other and one[key] == other[key]
 
 
-def _identity(item: Any) -> tuple[str, Any] | None:
-    if not isinstance(item, dict):
-        return None
-    return next(((key, item[key]) for key in _ITEM_KEYS if key in item), None)
+def _are_alike(one: Any, other: Any) -> bool:
+    """An item with another name is the same item only if nothing else changed."""
+    keys = {_identifying_key(one), _identifying_key(other)} - {None}
+    if keys:
+        one, other = ({key: value for key, value in each.items() if key not in keys} for each in (one, other))
+        return bool(one) and one == other
+    return _likeness(one, other) > 0
+
+
+def _both_lack_identity(one: Any, other: Any) -> bool:
+    return _identifying_key(one) is None and _identifying_key(other) is None
+
+
+def _are_related(known: Any, stored: Any) -> bool:
+    return _identifying_key(known) not in stored and (not known or _likeness(known, stored) > 0)
+
+
+def _identifying_key(item: Any) -> str | None:
+    return next((key for key in _ITEM_KEYS if key in item), None) if isinstance(item, dict) else None
+
+
+def _likeness(one: Any, other: Any) -> int:
+    """How many values the two have in common."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return sum(_likeness(value, other[key]) for key, value in one.items() if key in other)
+    if isinstance(one, list) and isinstance(other, list):
+        return sum(map(_likeness, one, other))
+    return int(one == other)
 
 
 def merge_patch(current: Json, desired: Json) -> Json:

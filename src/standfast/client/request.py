@@ -43,7 +43,7 @@ class Request:
     gate: WriteGate | None = None
     # Whether arriving twice does no harm, so that it may be sent again when no answer came.
     repeatable: bool = True
-    attempts: int = 5
+    attempts: int = 5  # 0 once the caller has been cancelled
     about_secret: bool = False
     in_flight: bool = False
 
@@ -64,7 +64,10 @@ class GatedBody(BytesPayload):
     async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
         if self._over:
             raise ConnectionAbortedError("the request was given up")
-        self._settle(answered=False)  # aiohttp itself resends some methods after a stale connection
+        if self.was_sent:  # aiohttp itself resends a PUT or DELETE after a hang-up
+            self._settle(answered=False)
+            if not (self._request.repeatable and self._request.attempts):
+                raise ConnectionAbortedError("the connection broke before the answer came")
         if self._request.gate:
             try:
                 self._request.gate.begin_write()

@@ -25,6 +25,8 @@ log = logging.getLogger("standfast.client")
 
 _MOST_REQUESTS_AT_ONCE = 128  # a flood must leave file descriptors for the election
 _CONNECT_TIMEOUT = 10.0
+# A read that meets a dead connection should not spend its whole deadline there.
+_FIRST_READ_SILENCE = 10.0
 _MOST_WARNINGS = 256
 
 
@@ -47,21 +49,26 @@ class Transport:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + request.timeout
         failures = 0
+        has_renewed = False
+        silence = _FIRST_READ_SILENCE if request.body is None and request.attempts > 1 else None
         while True:
             try:
-                return await self._attempt(request, deadline)
+                return await self._attempt(request, deadline, silence)
             except _Retry as retry:
-                failures += 1
-                pause = retry.after
-                if pause is None:
-                    pause = jittered(backoff(failures, first=0.1, limit=2.0))
-                # Fresh credentials earn one more attempt, even for a request that wants no retries.
-                attempts = min(request.attempts + 1, 2) if retry.error.status == 401 else request.attempts
-                if failures >= attempts or loop.time() + pause >= deadline:
+                silence = None  # the server may just be slow
+                if retry.error.status == 401:
+                    # Fresh credentials earn one more attempt, even for a request that wants no retries.
+                    if has_renewed:
+                        raise retry.error from None
+                    has_renewed, pause = True, 0.0
+                else:
+                    failures += 1
+                    pause = retry.after or jittered(backoff(failures, first=0.1, limit=2.0))
+                if failures >= request.attempts or loop.time() + pause >= deadline:
                     raise retry.error from None
             await asyncio.sleep(pause)
 
-    async def _attempt(self, request: Request, deadline: float) -> bytes:
+    async def _attempt(self, request: Request, deadline: float, silence: float | None) -> bytes:
         if request.gate:
             request.gate.check()
         body = None if request.body is None else GatedBody(request)
@@ -70,10 +77,10 @@ class Transport:
             async with asyncio.timeout_at(deadline) as timer, self._slots:
                 credentials = await self._credentials(request)
                 with self._session(credentials, timer) as session:
-                    async with self._open(session, credentials, request, body) as response:
+                    async with self._open(session, credentials, request, body, silence) as response:
                         content = await response.read()
             self._note(request, response)
-            if response.status < 300:
+            if response.status < 300 and content.lstrip().startswith(b"{"):  # not a login page
                 answered = True
                 return content
             refusal = Refusal.parse(content, response.status)
@@ -92,20 +99,26 @@ class Transport:
 
     @contextlib.asynccontextmanager
     async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[bytes]]:
-        """The lines of a long answer, in one attempt. Silence for `request.timeout` seconds is a failure."""
-        try:
-            credentials = await self._credentials(request)
-            with self._session(credentials) as session:
-                async with self._open(session, credentials, request, silence=request.timeout) as response:
-                    self._note(request, response)
-                    if response.status >= 300:
-                        refusal = Refusal.parse(await response.read(), response.status)
-                        raise self._refused(request, refusal, response, credentials)
-                    yield _lines(response)
-        except _Retry as retry:
-            raise retry.error from None
-        except self._pool.errors as error:
-            raise self._unreachable(request, error) from None
+        """The lines of a long answer. Silence for `request.timeout` seconds is a failure.
+
+        Only refused credentials earn a second attempt.
+        """
+        for has_renewed in (False, True):
+            try:
+                credentials = await self._credentials(request)
+                with self._session(credentials) as session:
+                    async with self._open(session, credentials, request, silence=request.timeout) as response:
+                        self._note(request, response)
+                        if response.status >= 300:
+                            refusal = Refusal.parse(await response.read(), response.status)
+                            raise self._refused(request, refusal, response, credentials)
+                        yield _lines(response)
+                        return
+            except _Retry as retry:
+                if has_renewed or retry.error.status != 401:
+                    raise retry.error from None
+            except self._pool.errors as error:
+                raise self._unreachable(request, error) from None
 
     async def _credentials(self, request: Request) -> Credentials:
         try:
@@ -152,11 +165,12 @@ class Transport:
     ) -> Exception:
         error = refusal.error(request.action, about_secret=request.about_secret)
         if refusal.code == 401 and self.config.authenticator.rejected(used):
-            return _Retry(error, after=0.0)
-        if isinstance(error, Unavailable) and (request.repeatable or refusal.is_final):
+            return _Retry(error)
+        if isinstance(error, Unavailable):
             header = response.headers.get("Retry-After", "")
             error.retry_after = float(header) if header.isdecimal() else error.retry_after
-            return _Retry(error, after=error.retry_after or None)
+            if request.repeatable or refusal.code == 429:  # no 5xx proves that nothing was stored
+                return _Retry(error, after=error.retry_after)
         return error
 
     def _unreachable(self, request: Request, error: Exception) -> Unavailable:
@@ -190,7 +204,7 @@ class Transport:
 
 
 class _Retry(Exception):
-    def __init__(self, error: ApiError, after: float | None = None) -> None:
+    def __init__(self, error: ApiError, after: float = 0.0) -> None:
         self.error = error
         self.after = after
 

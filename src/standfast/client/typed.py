@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import os
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from typing import Any, Literal, Self, overload
 
 from standfast.client.address import Collection, Key, key_for
 from standfast.client.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api, Page
 from standfast.client.config import load_config
-from standfast.client.errors import Conflict, NotFound
+from standfast.client.errors import Conflict, KindNotServed, NotFound
 from standfast.client.follow import ListBegins, list_pages
 from standfast.client.manifests import Manifest, as_given, for_apply, locate
 from standfast.client.patches import replay
@@ -27,8 +28,8 @@ from standfast.support.errors import UsageError
 class Client:
     """Live, typed access to a cluster. Use it as `async with Client() as client:`.
 
-    Writes take a typed object or a plain dict, and answer in the same form. Every call has a deadline of
-    `timeout` seconds, within which it is retried wherever that is safe.
+    Writes take a typed object or a plain dict, and answer in the same form. Each request has a deadline
+    of `timeout` seconds, within which it is retried wherever that is safe.
     """
 
     def __init__(
@@ -110,7 +111,10 @@ class Client:
         """Server-side apply. Without `force`, fields that another manager owns raise `Conflict`."""
         kind, key, manifest = await locate(self._api, obj, self._namespace)
         body = for_apply(manifest, keep_status=subresource == "status" or not isinstance(obj, Resource))
-        answer = await self._api.apply(kind, key, body, force=force, subresource=subresource, dry_run=dry_run)
+        async with self._needing(kind, subresource):
+            answer = await self._api.apply(
+                kind, key, body, force=force, subresource=subresource, dry_run=dry_run
+            )
         return as_given(obj, answer)
 
     @overload
@@ -130,9 +134,10 @@ class Client:
             identity = {"uid": known.metadata.uid, "resourceVersion": known.metadata.resource_version}
             if any(manifest["metadata"].get(name, value) != value for name, value in identity.items()):
                 raise Conflict(f"Cannot update {kind.name} {key}: it changed since it was read.", status=409)
-            manifest = replay(to_manifest(known), manifest, onto=parse(stored))
+            manifest = replay(to_manifest(known), manifest, onto=parse(stored), unchanged=True)
             manifest["metadata"] |= identity
-        answer = await self._api.replace(kind, key, manifest, subresource=subresource, dry_run=dry_run)
+        async with self._needing(kind, subresource):
+            answer = await self._api.replace(kind, key, manifest, subresource=subresource, dry_run=dry_run)
         return as_given(obj, answer)
 
     async def patch(
@@ -148,13 +153,14 @@ class Client:
     ) -> R:
         """A dict is a merge patch, in wire names, where `None` removes a field. A list is a JSON patch."""
         merge = STRATEGIC_PATCH if strategic else MERGE_PATCH
-        answer = await self._api.patch(
-            *self._address(kind, name, namespace),
-            plain(patch),
-            content_type=merge if isinstance(patch, Mapping) else JSON_PATCH,
-            subresource=subresource,
-            dry_run=dry_run,
-        )
+        async with self._needing(kind_of(kind), subresource):
+            answer = await self._api.patch(
+                *self._address(kind, name, namespace),
+                plain(patch),
+                content_type=merge if isinstance(patch, Mapping) else JSON_PATCH,
+                subresource=subresource,
+                dry_run=dry_run,
+            )
         return decode(kind, answer)
 
     async def delete(
@@ -186,6 +192,16 @@ class Client:
     async def discover(self) -> builtins.list[Kind]:
         """Every kind that the server serves, in every version."""
         return await self._api.discovery.everything()
+
+    @contextlib.asynccontextmanager
+    async def _needing(self, kind: Kind, subresource: str) -> AsyncIterator[None]:
+        """Where a CRD lacks the subresource, the server says that the object does not exist."""
+        try:
+            yield
+        except (NotFound, KindNotServed):
+            if subresource:
+                await self._api.discovery.confirm(kind, subresource)
+            raise
 
     def _address(self, cls: type[Resource], name: str, namespace: str | None) -> tuple[Kind, Key]:
         kind = kind_of(cls)

@@ -1,6 +1,7 @@
 """A typed, gapless stream of changes, for programs that want no cache."""
 
 import contextlib
+import logging
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
 from typing import Generic, Literal
@@ -8,8 +9,10 @@ from typing import Generic, Literal
 from standfast.client.address import Collection
 from standfast.client.api import Api, Page, WatchEvent
 from standfast.client.errors import Expired, Unavailable
-from standfast.client.follow import ListBegins, ListEnds, Trouble, follow
+from standfast.client.follow import ListBegins, ListEnds, Trouble, Watching, follow
 from standfast.kinds._wire import R, decode
+
+log = logging.getLogger("standfast.client")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +25,7 @@ async def changes(api: Api, cls: type[R], collection: Collection) -> AsyncGenera
     # By UID, so that a delete and a create missed together are still seen as two changes.
     known: dict[str, tuple[str, bytes]] = {}
     listed: dict[str, bytes] = {}
+    problem = ""
 
     def present(raw: bytes) -> Iterator[Change[R]]:
         obj = decode(cls, raw)
@@ -50,5 +54,10 @@ async def changes(api: Api, cls: type[R], collection: Collection) -> AsyncGenera
                     known.pop(found[0].object.metadata.uid, None)
                 case Trouble(error) if not isinstance(error, Expired | Unavailable):
                     raise error
+                case Trouble(error) if str(error) != problem:
+                    problem = str(error)
+                    log.warning("%s Retrying.", problem)
+                case Watching():
+                    problem = ""
             for change in found:
                 yield change

@@ -10,7 +10,7 @@ from standfast.leadership.lock import Grant, Lock
 from standfast.leadership.term import Term
 from standfast.leadership.threads import track_threads
 from standfast.support import clock
-from standfast.support.errors import StandfastError, describe
+from standfast.support.errors import StandfastError, UsageError, describe
 from standfast.support.exiting import exit_now
 from standfast.support.side_loop import SideLoop
 
@@ -61,8 +61,9 @@ class Election:
         """Ends the campaign, or the term once it has finished. Raises if a held lock is left to expire."""
         term = self._term
         if term is None or not term.loss:
-            if term:
-                await term.settle(deadline)
+            if term and not await term.settled(deadline):
+                await self._side.start(self._let_expire())
+                raise StandfastError("A write got no answer and may still land, so the lock is not released.")
             await self._side.start(self._release(handover()))
         elif term.fence.is_settled:
             # The lock may still carry our name. If that cannot be mended, it expires.
@@ -79,10 +80,13 @@ class Election:
         try:
             term = self._hand_over(await self._lock.acquire(), main, won)
             lost = await self._lock.hold()
+        except UsageError as error:
+            main.call_soon_threadsafe(_settle, won, error)
+            return
         except Exception as error:
             log.exception("The election failed.")
             exit_now(f"Exiting, since the lock is no longer kept: {describe(error)}")
-        term.loss = lost.reason
+        term.loss, term.stop_by = lost.reason, lost.stop_by
         main.call_soon_threadsafe(term.lost.set)
         # Kept here, because the caller's loop may be the very thing that is stuck.
         stop_by = max(lost.stop_by, clock.now() + _TIME_TO_CANCEL)
@@ -96,7 +100,7 @@ class Election:
 
     def _hand_over(self, grant: Grant, main: asyncio.AbstractEventLoop, won: asyncio.Future[Term]) -> Term:
         term = self._term = Term(grant)
-        main.call_soon_threadsafe(lambda: None if won.done() else won.set_result(term))
+        main.call_soon_threadsafe(_settle, won, term)
         return term
 
     async def _release(self, handover: str) -> None:
@@ -104,6 +108,10 @@ class Election:
             self._term.fence.close()
         await self._stop_serving()
         await self._lock.release(handover)
+
+    async def _let_expire(self) -> None:
+        await self._stop_serving()
+        await self._lock.let_expire()
 
     async def _close(self) -> None:
         await self._stop_serving()
@@ -113,3 +121,12 @@ class Election:
         if self._serving:
             self._serving.cancel()
             await asyncio.wait([self._serving])
+
+
+def _settle(won: asyncio.Future[Term], outcome: Term | Exception) -> None:
+    if won.done():
+        return  # the campaign was called off, and `resign` releases whatever it won
+    if isinstance(outcome, Exception):
+        won.set_exception(outcome)
+    else:
+        won.set_result(outcome)

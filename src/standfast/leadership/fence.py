@@ -39,6 +39,10 @@ class Fence:
         with self._lock:
             return not self._has_expired() and not self._closed
 
+    @property
+    def deadline(self) -> float:
+        return self._deadline
+
     def extend(self, deadline: float) -> bool:
         """False if it came too late."""
         with self._lock:

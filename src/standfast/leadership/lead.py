@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Literal
 
 from standfast.client.config import load_config
 from standfast.leadership.election import Election
@@ -23,6 +24,7 @@ from standfast.support.waiting import running, uninterrupted
 async def lead(
     name: str,
     *,
+    election: Literal["lease", "for-life"] = "lease",
     namespace: str | None = None,
     identity: str | None = None,
     kubeconfig: str | os.PathLike[str] | None = None,
@@ -38,10 +40,10 @@ async def lead(
     program handles SIGTERM itself, that signal cancels the block, releases, and raises `SystemExit(0)`.
     """
     timing = Timing(lease_duration, renew_deadline, retry_period)
-    settings = LockSettings(name, namespace, "lease", new_identity(identity), timing)
+    settings = LockSettings(name, namespace, election, new_identity(identity), timing)
     grace = require_seconds("grace", grace)
     term: Term | None = None
-    async with Election(settings.open(load_config(kubeconfig))) as election:
+    async with Election(settings.open(load_config(kubeconfig))) as campaign:
         interrupt = asyncio.timeout(None)
 
         def cancel_block() -> None:
@@ -55,7 +57,7 @@ async def lead(
         with _handling_sigterm(cancel_block, grace) as terminated:
             try:
                 async with interrupt:
-                    term = await election.win()
+                    term = await campaign.win()
                     async with running(cancel_block_on_loss(term)):
                         with term.working():
                             yield term.token or 0
@@ -63,7 +65,7 @@ async def lead(
                 if not interrupt.expired():
                     raise
             finally:
-                await uninterrupted(_finish(election, term, clock.now() + grace))
+                await uninterrupted(_finish(campaign, term, clock.now() + grace))
     if terminated.is_set():
         raise SystemExit(0)
     if term and term.loss:

@@ -3,14 +3,15 @@
 import dataclasses
 import logging
 
-from standfast.client.address import Collection, Key
+from standfast.client.address import Key
 from standfast.client.api import Api
 from standfast.client.errors import AlreadyExists, ApiError, Conflict, NotFound
-from standfast.kinds._wire import parse
+from standfast.kinds._wire import Json, parse
 from standfast.leadership.lease_record import LEASE, Purpose, Record, lease_for
 from standfast.leadership.lease_rules import Candidate, Read, Step, Wait, Write
 from standfast.leadership.lock import Grant, Lost
 from standfast.leadership.nudges import Nudges
+from standfast.leadership.pods import POD, Home
 from standfast.leadership.timing import Timing
 from standfast.support import clock
 from standfast.support.errors import StandfastError
@@ -20,23 +21,26 @@ log = logging.getLogger("standfast.leadership")
 
 
 class LeaseLock:
-    def __init__(self, api: Api, key: Key, identity: str, timing: Timing) -> None:
+    def __init__(self, api: Api, key: Key, identity: str, timing: Timing, pod: Key | None) -> None:
         self.problem: str | None = f"The Lease {key} has not been read yet."
         self._api = dataclasses.replace(api, attempts=1)  # the candidate decides when to try again
         self._key = key
         self._timing = timing
         self._candidate = Candidate(identity, timing)
-        self._nudges = Nudges(api, timing.retry_period)
+        self._nudges = Nudges(api)
         self._write_failed = False
-        self._announced_holder = ""
+        self._announced = ""
+        self._pod_to_look_up = pod
+        self._home: Home | None = None
+        self._holders_pod: Json | None = None
 
     async def acquire(self) -> Grant:
-        lease = Collection(LEASE, self._key.namespace, fields=f"metadata.name={self._key.name}")
-        self._nudges.watch("lock", lease, self._candidate.hinted)
+        self._nudges.watch(LEASE, [self._key], self._lease_changed)
         while not isinstance(step := self._candidate.to_acquire(clock.now()), Grant):
             await self._take(step)
-            self._announce_holder()
-        self._announced_holder = ""
+            await self._look_up_home()
+            self._follow_holder()
+        self._announced = ""
         return step
 
     async def hold(self) -> Lost:
@@ -52,6 +56,12 @@ class LeaseLock:
                     f"The Lease {self._key} was not released, and will expire. {self.problem}"
                 )
             await self._take(step, handover)
+
+    async def let_expire(self) -> None:
+        self._home, had_home = None, self._home
+        record, now = self._candidate.record, clock.now()
+        if had_home and record and record.holder == self._candidate.identity:
+            await self._write(Write(Purpose.RENEW, record, now, now + self._timing.request_timeout), "")
 
     async def close(self) -> None:
         await self._nudges.close()
@@ -82,7 +92,9 @@ class LeaseLock:
 
     async def _write(self, write: Write, handover: str) -> None:
         identity, duration = self._candidate.identity, self._timing.lease_duration
-        lease = lease_for(write.purpose, write.base, identity, duration, clock.wall_time(), handover)
+        lease = lease_for(
+            write.purpose, write.base, identity, duration, clock.wall_time(), handover, self._home
+        )
         lease["metadata"] |= self._key._asdict()
         api = self._until(write.deadline)
         try:
@@ -114,8 +126,38 @@ class LeaseLock:
     def _recovered(self) -> None:
         self.problem, self._write_failed = None, False
 
-    def _announce_holder(self) -> None:
+    def _lease_changed(self, lease: Json | None) -> None:
+        self._candidate.hinted(lease["metadata"]["resourceVersion"] if lease else "")
+
+    async def _look_up_home(self) -> None:
+        """Once the server answers. Naming our Pod on the Lease lets others see this process end."""
+        key = self._pod_to_look_up
+        if key is None or self.problem:
+            return
+        self._pod_to_look_up = None
+        try:
+            pod = parse(await self._until(clock.now() + self._timing.request_timeout).get(POD, key))
+        except ApiError as error:
+            log.info("After a crash of this replica, the Lease will have to expire. %s", error)
+        else:
+            self._home = Home.of_this_process(self._candidate.identity, pod)
+
+    def _follow_holder(self) -> None:
         record = self._candidate.record
-        if record and record.holder not in ("", self._candidate.identity, self._announced_holder):
-            self._announced_holder = record.holder
-            log.info("Standing by: %s holds the Lease %s.", record.holder, self._key)
+        if record is None or record.holder in ("", self._candidate.identity):
+            self._nudges.watch(POD, [], self._pod_changed)
+            return
+        home = record.home
+        self._nudges.watch(POD, [Key(home.namespace, home.name)] if home else [], self._pod_changed)
+        # What a Pod's status says has ended stays ended, so here a late watch event is evidence enough.
+        if proof := record.proof_of_end(self._holders_pod):
+            self._candidate.holder_ended(clock.now())
+            news = f"Taking the Lease {self._key} from {record.holder}: {proof}."
+        else:
+            news = f"Standing by: {record.holder} holds the Lease {self._key}."
+        if news != self._announced:
+            self._announced = news
+            log.info("%s", news)
+
+    def _pod_changed(self, pod: Json | None) -> None:
+        self._holders_pod = pod or self._holders_pod  # its last state still proves what it proved

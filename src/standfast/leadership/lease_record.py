@@ -5,12 +5,16 @@ import math
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+import msgspec
+
 from standfast.kinds._kind import Kind
 from standfast.kinds._wire import Json
+from standfast.leadership.pods import Home
 from standfast.support.clock import format_micro_time
 
 LEASE = Kind("coordination.k8s.io", "v1", "Lease", "leases")
 HANDOVER_ANNOTATION = "standfast.dev/handover"
+HOME_ANNOTATION = "standfast.dev/holder-pod"
 
 
 class Purpose(enum.Enum):
@@ -53,9 +57,29 @@ class Record:
         released_at, _, handover = note.partition(" ")
         return handover if not self.holder and released_at == self.renewed else ""
 
+    @property
+    def home(self) -> Home | None:
+        """The holder's Pod, if it has named one. client-go leaves its predecessor's note in place."""
+        try:
+            home = msgspec.json.decode(self.metadata.get("annotations", {})[HOME_ANNOTATION], type=Home)
+        except (KeyError, msgspec.DecodeError):
+            return None
+        return home if home.holder == self.holder and self.renewed else None
+
+    def proof_of_end(self, pod: Json | None) -> str:
+        """How `pod` shows that the holder's process has ended, or "" if it does not."""
+        home = self.home
+        return home.proof_of_end(pod, datetime.fromisoformat(self.renewed)) if home and pod else ""
+
 
 def lease_for(
-    purpose: Purpose, base: Record | None, identity: str, duration: float, wall: datetime, handover: str = ""
+    purpose: Purpose,
+    base: Record | None,
+    identity: str,
+    duration: float,
+    wall: datetime,
+    handover: str = "",
+    home: Home | None = None,
 ) -> Json:
     """The Lease to write. It carries the UID and version of `base`, so it lands on nothing else."""
     if base and base.holder == identity:
@@ -72,6 +96,9 @@ def lease_for(
     metadata = {key: value for key, value in base.metadata.items() if key != "managedFields"} if base else {}
     annotations = metadata["annotations"] = dict(metadata.get("annotations", {}))
     annotations.pop(HANDOVER_ANNOTATION, None)
+    annotations.pop(HOME_ANNOTATION, None)
+    if home and purpose is not Purpose.RELEASE:
+        annotations[HOME_ANNOTATION] = msgspec.json.encode(home).decode()
     if purpose is Purpose.RENEW and base:
         spec["acquireTime"] = base.acquired or stamp
     elif purpose is Purpose.RELEASE:

@@ -44,7 +44,7 @@ class Candidate:
         self._fence_clock = fence_clock
         self._grant: Grant | None = None
         self._last_fence: Fence | None = None
-        self._loss = ""
+        self._loss = Lost("", math.inf)
         self._renewed_at = -math.inf  # when the last good renewal was sent, not answered
         self._free_at = -math.inf  # from when the Lease, as last seen, may be taken
         self._seen_at = -math.inf
@@ -74,7 +74,7 @@ class Candidate:
         if now >= give_up:
             self._lose(f"it was not renewed within {self._timing.renew_deadline:g}s")
         if self._grant is None:
-            return Lost(self._loss, stop_by=self._renewed_at + self._timing.stop_deadline)
+            return self._loss
         if now < self._paused_until:
             return Wait(min(self._paused_until, give_up))
         deadline = min(now + self._timing.request_timeout, give_up)
@@ -109,7 +109,9 @@ class Candidate:
             self._saw_none(previous, now)
             return
         if not (previous and self._is_ours(record) and record.uid == previous.uid):
-            self._lose(f"{record.holder} holds it" if record.holder else "someone else released it")
+            self._lose(
+                f"{record.holder} holds it" if record.holder else "someone else released it", stop_by=now
+            )
         if not record.holder or self._is_ours(record):
             self._free_at = now
         elif record != previous:
@@ -130,6 +132,10 @@ class Candidate:
             else:
                 self._lose("its renewal was answered too late")
 
+    def holder_ended(self, now: float) -> None:
+        """There is proof that the process which holds `record` has ended, so its fence is closed."""
+        self._free_at = min(self._free_at, now)
+
     def outrun(self, write: Write, now: float) -> None:
         """The write was refused because the Lease is no longer as it was seen."""
         self._must_read = True
@@ -148,10 +154,11 @@ class Candidate:
             self._free_at = now + max(previous.duration, self._timing.lease_duration)
         self._lose("it was deleted")
 
-    def _lose(self, reason: str) -> None:
+    def _lose(self, reason: str, stop_by: float = math.inf) -> None:
         if self._grant:
             self._grant.fence.close()
-            self._grant, self._loss = None, reason
+            self._grant = None
+            self._loss = Lost(reason, min(stop_by, self._renewed_at + self._timing.stop_deadline))
 
     def _has_news(self) -> bool:
         return self._must_read or self._hint not in (None, self.record.version if self.record else None)

@@ -20,5 +20,8 @@ class NoLock:
     async def release(self, handover: str) -> None:
         """There is nothing to give up."""
 
+    async def let_expire(self) -> None:
+        """Nobody is waiting."""
+
     async def close(self) -> None:
         """There is no connection."""

@@ -1,36 +1,41 @@
-"""Watches that wake a lock when it is time to look again. Nothing is decided from what they say."""
+"""Watches of single objects, which wake a lock when it is time to look again."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 
-from standfast.client.address import Collection
-from standfast.client.api import Api, WatchEvent
+from standfast.client.address import Collection, Key
+from standfast.client.api import Api, Page, WatchEvent
 from standfast.client.errors import Forbidden
-from standfast.client.follow import ListEnds, Trouble, follow
-from standfast.kinds._wire import parse
+from standfast.client.follow import Trouble, follow
+from standfast.kinds._kind import Kind
+from standfast.kinds._wire import Json, parse
 
 log = logging.getLogger("standfast.leadership")
 
+Tell = Callable[[Json | None], None]
+"""Gets each state of an object, possibly late, or `None` where it is absent."""
+
+_PAUSE_WHEN_REFUSED = 30.0
+
 
 class Nudges:
-    def __init__(self, api: Api, retry_period: float) -> None:
+    def __init__(self, api: Api) -> None:
         self._api = api
-        self._retry_period = retry_period
+        self._refused: set[Kind] = set()
         self._nudged = asyncio.Event()
-        self._watches: dict[str, tuple[Collection, asyncio.Task[None]]] = {}
+        self._watches: dict[tuple[Kind, Key], asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def watch(self, role: str, collection: Collection | None, hint: Callable[[str], None]) -> None:
-        """Replaces the watch with that role. `hint` gets each new version, or "" where none is known."""
-        if role in self._watches:
-            if self._watches[role][0] == collection:
-                return
-            self._watches.pop(role)[1].cancel()
-        if collection:
-            task = asyncio.create_task(self._keep_watching(collection, hint))
-            self._watches[role] = (collection, task)
+    def watch(self, kind: Kind, keys: Iterable[Key], tell: Tell) -> None:
+        """From now on, watches just these objects of that kind."""
+        wanted = {(kind, key) for key in keys}
+        for unwanted in [each for each in self._watches if each[0] == kind and each not in wanted]:
+            self._watches.pop(unwanted).cancel()
+        for _, key in wanted - self._watches.keys():
+            task = self._watches[kind, key] = asyncio.create_task(self._keep_watching(kind, key, tell))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
@@ -46,18 +51,20 @@ class Nudges:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _keep_watching(self, collection: Collection, hint: Callable[[str], None]) -> None:
-        warned = False
+    async def _keep_watching(self, kind: Kind, key: Key, tell: Tell) -> None:
+        name = re.sub(r"([\\,=])", r"\\\1", key.name)
+        collection = Collection(kind, key.namespace, fields=f"metadata.name={name}")
         async with contextlib.aclosing(follow(self._api, collection)) as updates:
             async for update in updates:
                 match update:
-                    case WatchEvent("ADDED" | "MODIFIED", raw):
-                        hint(parse(raw)["metadata"]["resourceVersion"])
-                    case WatchEvent("DELETED") | ListEnds():
-                        hint("")
-                    case Trouble(Forbidden(status=403) as error) if not warned:
-                        log.warning(
-                            "%s Until then, a change is seen up to %gs late.", error, self._retry_period
-                        )
-                        warned = True
-                self._nudged.set()
+                    case WatchEvent("ADDED" | "MODIFIED", raw) | Page(items=[raw]):
+                        tell(parse(raw))
+                        self._nudged.set()
+                    case WatchEvent("DELETED") | Page():
+                        tell(None)
+                        self._nudged.set()
+                    case Trouble(Forbidden(status=403) as error):
+                        if kind not in self._refused:
+                            self._refused.add(kind)
+                            log.warning("%s Until then, taking over is slower.", error)
+                        await asyncio.sleep(_PAUSE_WHEN_REFUSED)

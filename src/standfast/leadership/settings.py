@@ -4,20 +4,21 @@ import os
 import secrets
 import socket
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from standfast.client.address import Key
 from standfast.client.api import Api
-from standfast.client.config import ClusterConfig
+from standfast.client.config import ClusterConfig, pod_namespace
 from standfast.client.transport import Transport
 from standfast.kinds._kind import is_dns_label, is_dns_subdomain
+from standfast.leadership.for_life import ForLifeLock
 from standfast.leadership.lease import LeaseLock
 from standfast.leadership.lock import Lock
 from standfast.leadership.no_lock import NoLock
 from standfast.leadership.timing import Timing
 from standfast.support.errors import UsageError
 
-ElectionKind = Literal["lease", "none"]
+ElectionKind = Literal["lease", "for-life", "none"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,13 @@ class LockSettings:
                 f"{self.name!r} cannot name a lock. Use lower-case letters, digits, '-' and '.', "
                 "and start and end with a letter or digit."
             )
+        if self.election not in get_args(ElectionKind):
+            raise UsageError(f'The election must be "lease" or "for-life", not {self.election!r}.')
+        if self.election == "for-life" and not is_dns_subdomain(_pod_name()):
+            raise UsageError(
+                "Leader-for-life needs the name of its Pod in POD_NAME. Set it through the downward API "
+                "(fieldRef: metadata.name), or use a Lease."
+            )
         if self.namespace is not None:
             check_namespace(self.namespace)
 
@@ -42,12 +50,27 @@ class LockSettings:
         if self.election == "none":
             return NoLock()
         key = Key(self.namespace or config.namespace, self.name)
-        return LeaseLock(Api.over(Transport(config)), key, self.identity, self.timing)
+        pod = Key(pod_namespace() or key.namespace, _pod_name())
+        api = Api.over(Transport(config))
+        if self.election == "lease":
+            return LeaseLock(
+                api, key, self.identity, self.timing, pod if is_dns_subdomain(pod.name) else None
+            )
+        if pod.namespace != key.namespace:
+            raise UsageError(
+                f"A leader-for-life lock must be in its Pod's namespace, {pod.namespace}: no owner is found "
+                "across namespaces. Leave the lock's namespace out, or use a Lease."
+            )
+        return ForLifeLock(api, key, self.identity, self.timing, pod.name)
 
 
 def new_identity(name: str | None) -> str:
     """The suffix tells a restarted container from the process that ran in it before."""
-    return f"{name or os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(6)}"
+    return f"{name or _pod_name() or socket.gethostname()}_{secrets.token_hex(6)}"
+
+
+def _pod_name() -> str:
+    return os.environ.get("POD_NAME", "").strip()
 
 
 def check_namespace(name: str) -> None:

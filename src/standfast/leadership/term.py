@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import threading
 from collections.abc import Iterator
 
@@ -9,7 +10,6 @@ from standfast.client.request import ambient_gate
 from standfast.leadership.lock import Grant
 from standfast.leadership.threads import Threads, current_threads
 from standfast.support import clock
-from standfast.support.errors import StandfastError
 from standfast.support.exiting import exit_now
 
 
@@ -21,6 +21,7 @@ class Term:
         self.threads = Threads()
         self.lost = asyncio.Event()
         self.loss = ""
+        self.stop_by = math.inf  # after a loss: from when another could lead
         self.work_ended = threading.Event()
 
     @contextlib.contextmanager
@@ -43,11 +44,10 @@ class Term:
         self.fence.close()
         self.work_ended.set()
 
-    async def settle(self, deadline: float) -> None:
-        """Raises unless the outcome of every write is known by `deadline`."""
+    async def settled(self, deadline: float) -> bool:
+        """Whether the outcome of every write is known by `deadline`."""
         while not self.fence.is_settled:
             if max(clock.now(), self.fence.doubt_until) >= deadline:
-                raise StandfastError(
-                    "A write got no answer and may still land, so the lock is left to expire."
-                )
+                return False
             await asyncio.sleep(0.01)
+        return True

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Self
 
-from standfast.process._keeper import REAP_TIMEOUT, Keeper, kill_group
+from standfast.process._keeper import REAP_TIMEOUT, Keeper, kill_group, shell_keeper
 from standfast.process._scratch import ScratchFolder
 from standfast.support.errors import StandfastError, UsageError
 
@@ -46,7 +46,7 @@ class ChildProcess:
         try:
             with ExitStack() as files, ExitStack() as on_failure:
                 precedes = cwd._keeper if isinstance(cwd, ScratchFolder) else None
-                self._keeper = Keeper(_KILL_CHILD, precedes=precedes)
+                self._keeper = Keeper(shell_keeper(_KILL_CHILD), precedes=precedes)
                 on_failure.callback(self._keeper.dismiss)
                 self._process = subprocess.Popen(
                     command,

@@ -19,19 +19,17 @@ _lifelines: set[int] = set()
 
 
 class Keeper:
-    """Runs a shell script once this process has died. The keeper leads a new process group.
+    """A program that reads the lifeline, and acts when it ends. The keeper leads a new process group.
 
-    The script finds `arguments` in `$1`..., and what it was last told in `$message`.
-    A keeper that `precedes` another has ended before the other's script begins.
+    A keeper that `precedes` another has ended before the other's lifeline does.
     """
 
-    def __init__(self, script: str, arguments: Sequence[str] = (), precedes: "Keeper | None" = None) -> None:
-        program = f"message=; {_IGNORE_SIGNALS}; {_AWAIT_PARENTS_DEATH}; {script}"
+    def __init__(self, program: Sequence[str], precedes: "Keeper | None" = None) -> None:
         keepers_end, self._lifeline = os.pipe()
         _lifelines.add(self._lifeline)
         try:
             self._process = subprocess.Popen(
-                ["/bin/sh", "-c", program, "standfast-keeper", *arguments],
+                program,
                 stdin=keepers_end,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -57,6 +55,10 @@ class Keeper:
     def tell(self, message: str) -> None:
         os.write(self._lifeline, f"{message}\n".encode())
 
+    def open_line(self) -> int:
+        """A second descriptor of the lifeline, which a fork keeps. The caller closes it."""
+        return os.dup(self._lifeline)
+
     def dismiss(self) -> None:
         """Kills the keeper, its script not run, and all else in its process group."""
         if not self.on_duty:
@@ -69,6 +71,12 @@ class Keeper:
     def _close_lifeline(self) -> None:
         _lifelines.discard(self._lifeline)
         os.close(self._lifeline)
+
+
+def shell_keeper(script: str, *arguments: str) -> list[str]:
+    """The script finds `arguments` in `$1`..., and what the keeper was last told in `$message`."""
+    program = f"message=; {_IGNORE_SIGNALS}; {_AWAIT_PARENTS_DEATH}; {script}"
+    return ["/bin/sh", "-c", program, "standfast-keeper", *arguments]
 
 
 def kill_group(group: int) -> None:

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Self
 
-from standfast.process._keeper import Keeper
+from standfast.process._keeper import Keeper, shell_keeper
 from standfast.support.errors import StandfastError
 
 # A process that was just killed can still finish creating a file, so there is a second try.
@@ -21,7 +21,7 @@ class ScratchFolder:
         except OSError as error:
             raise StandfastError(f"Cannot create a temporary folder: {error}") from error
         try:
-            self._keeper = Keeper(_REMOVE, [str(self.path)])
+            self._keeper = Keeper(shell_keeper(_REMOVE, str(self.path)))
         except BaseException:
             self.path.rmdir()
             raise

@@ -15,13 +15,13 @@ from typing_extensions import TypeVar
 from standfast.cache.entry import Meta, meta_of
 from standfast.cache.view import View
 from standfast.client.address import key_for
+from standfast.client.events import Notice
 from standfast.client.manifests import Manifest
 from standfast.client.selectors import Labels, Selector
 from standfast.client.typed import BorrowedClient, Client
 from standfast.kinds._resource import Resource, kind_of
 from standfast.kinds._wire import Json, R, decode, parse
 from standfast.reconcile.children import Children
-from standfast.reconcile.events import Notice
 from standfast.reconcile.object_log import ObjectLog
 from standfast.reconcile.outcomes import checked_delay
 from standfast.reconcile.runtime import Runtime

@@ -5,13 +5,13 @@ import logging
 from typing import Any
 
 from standfast.client.errors import Invalid
+from standfast.client.events import Notice
 from standfast.kinds._resource import Resource, kind_of
 from standfast.kinds._wire import InvalidObject, Json, decode, plain
 from standfast.leadership.fence import LeadershipLost
 from standfast.reconcile.children import Children
 from standfast.reconcile.context import Context, Requests
 from standfast.reconcile.declaration import Declaration, Handler
-from standfast.reconcile.events import Notice
 from standfast.reconcile.memory import Memory
 from standfast.reconcile.object_log import ObjectLog
 from standfast.reconcile.outcomes import Stalled
@@ -159,8 +159,9 @@ class Pass:
         notices, verdict = self._requests.notices, self.verdict
         if verdict.level >= logging.WARNING and not self._ready_tells_verdict:
             notices.append(Notice(verdict.reason, verdict.message, warning=True))
+        meta = self.primary.meta
         for notice in notices:
-            await self._runtime.events.post(self._declared.kind, self.primary.meta, notice)
+            await self._runtime.events.post(self._declared.kind, meta.key, meta.uid, notice)
 
     def _overrule(self, error: Exception) -> None:
         """A write after the handler failed. What the handler met must not get lost."""

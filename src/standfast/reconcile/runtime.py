@@ -7,9 +7,9 @@ from standfast.cache.view import View
 from standfast.client.address import Key
 from standfast.client.api import Api
 from standfast.client.errors import NotFound
+from standfast.client.events import EventRecorder
 from standfast.kinds._kind import Kind
 from standfast.leadership.term import Term
-from standfast.reconcile.events import EventRecorder
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from standfast.client.patches import replay
 from standfast.kinds._wire import Json
-from standfast.reconcile.text import as_message, as_reason
+from standfast.support.text import as_message, as_reason
 
 _LONGEST_MESSAGE = 32768
 

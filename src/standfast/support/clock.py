@@ -16,6 +16,10 @@ def wall_time() -> datetime:
     return datetime.now(UTC)
 
 
+# No earlier than this process's start, and as soon after it as we can tell.
+STARTED_AT = wall_time()
+
+
 def format_time(moment: datetime) -> str:
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 

@@ -8,16 +8,15 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from standfast.cache.entry import Meta
 from standfast.client.address import Key
 from standfast.client.api import Api
 from standfast.client.errors import ApiError, NotFound
 from standfast.kinds._kind import Kind
 from standfast.kinds._wire import Json
-from standfast.reconcile.text import as_message, as_reason
 from standfast.support import clock
+from standfast.support.text import as_message, as_reason
 
-log = logging.getLogger("standfast.reconcile")
+log = logging.getLogger("standfast.client")
 
 EVENT = Kind("events.k8s.io", "v1", "Event", "events")
 _REPEAT_PAUSE = 600.0
@@ -44,25 +43,25 @@ class EventRecorder:
         self._series: OrderedDict[tuple[str, Notice], _Series] = OrderedDict()
         self._refusals_logged: set[int] = set()
 
-    async def post(self, kind: Kind, about: Meta, notice: Notice) -> None:
+    async def post(self, kind: Kind, about: Key, uid: str, notice: Notice) -> None:
         """Repeats are counted on the first Event, and after the second are sent only now and then."""
         try:
-            series = self._series.get((about.uid, notice))
+            series = self._series.get((uid, notice))
             if series is None or not await self._repeat(series):
-                await self._begin(kind, about, notice)
+                await self._begin(kind, about, uid, notice)
         except ApiError as error:
             level = logging.DEBUG if error.status in self._refusals_logged else logging.WARNING
             self._refusals_logged.add(error.status)
-            log.log(level, "An Event about %s %s is dropped. %s", kind.name, about.key, error)
+            log.log(level, "An Event about %s %s is dropped. %s", kind.name, about, error)
 
-    async def _begin(self, kind: Kind, about: Meta, notice: Notice) -> None:
+    async def _begin(self, kind: Kind, about: Key, uid: str, notice: Notice) -> None:
         stem = re.sub(r"[^a-z0-9]+", "-", about.name.lower())[:200].strip("-") or "event"
         key = Key(about.namespace or "default", f"{stem}.{secrets.token_hex(8)}")
         regarding = {
             "apiVersion": kind.api_version,
             "kind": kind.name,
-            "uid": about.uid,
-            **about.key._asdict(),
+            "uid": uid,
+            **about._asdict(),
         }
         event: Json = {
             "apiVersion": EVENT.api_version,
@@ -77,7 +76,7 @@ class EventRecorder:
             **self._reporter,
         }
         await self._api.create(EVENT, key, event)
-        self._series[about.uid, notice] = _Series(key, 1, clock.now())
+        self._series[uid, notice] = _Series(key, 1, clock.now())
         if len(self._series) > _MOST_SERIES:
             self._series.popitem(last=False)
 
