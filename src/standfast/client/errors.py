@@ -11,6 +11,11 @@ _STORAGE_TROUBLE = re.compile(
     "etcd|rpc error|timed? ?out|deadline|cancel|connection|could not be completed", re.IGNORECASE
 )
 
+# Server-side apply reports a body that does not fit the schema as an internal error.
+_MISFIT = re.compile(
+    "failed to create typed patch object|failed to convert new object .* unable to convert unstructured"
+)
+
 
 class ApiError(StandfastError):
     """A request failed. `status` is the HTTP status, or 0 where no answer came."""
@@ -111,8 +116,7 @@ class Refusal(msgspec.Struct):
                 return Expired, ""
             case 504 if "Too large resource version" in self.message:
                 return Expired, ""
-            # Server-side apply reports a body that does not fit the schema as an internal error.
-            case 500 if "failed to create typed patch object" in self.message:
+            case 500 if _MISFIT.search(self.message):
                 return Invalid, ""
             case code if code in (408, 429) or code >= 500:
                 return Unavailable, ""

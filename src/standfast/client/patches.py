@@ -9,10 +9,15 @@ from standfast.kinds._wire import Json
 _ITEM_KEYS = ("name", "type", "key", "uid", "containerPort", "port", "mountPath", "ip")
 
 
-def replay(before: Any, after: Any, onto: Any, *, unchanged: bool = False) -> Any:
+class AmbiguousEdit(Exception):
+    """A list item may stem from either of two stored ones, which differ in what the class does not know."""
+
+
+def replay(before: Any, after: Any, onto: Any, *, unchanged: bool = False, strict: bool = False) -> Any:
     """Makes the change from `before` to `after` in `onto`, keeping what neither of them knows.
 
     `unchanged` says that `before` was read from this very `onto`, so that their lists line up.
+    With that, `strict` raises `AmbiguousEdit` rather than guess which item of a list was removed.
     """
     if before == after:
         return onto
@@ -20,18 +25,21 @@ def replay(before: Any, after: Any, onto: Any, *, unchanged: bool = False) -> An
         merged = {key: value for key, value in onto.items() if key in after or key not in before}
         for key, value in after.items():
             if key in before and key in onto:
-                merged[key] = replay(before[key], value, onto[key], unchanged=unchanged)
+                merged[key] = replay(before[key], value, onto[key], unchanged=unchanged, strict=strict)
             elif key not in before or before[key] != value:
                 merged[key] = value
         return merged
     if isinstance(before, list) and isinstance(after, list) and isinstance(onto, list):
-        return after if before == onto else _replay_items(before, after, onto, unchanged)
+        return after if before == onto else _replay_items(before, after, onto, unchanged, strict)
     return after
 
 
-def _replay_items(before: list[Any], after: list[Any], onto: list[Any], unchanged: bool) -> list[Any]:
+def _replay_items(
+    before: list[Any], after: list[Any], onto: list[Any], unchanged: bool, strict: bool
+) -> list[Any]:
     """`after` decides which items there are; each keeps the unknown fields of the item it came from."""
-    origins = _pair(after, before, (_are_equal, _share_identity, _are_alike, _both_lack_identity))
+    origins = _pair(after, before, _ORIGIN_RULES)
+    removed = set(range(len(before))) - set(origins.values()) if strict and unchanged else ()
     if unchanged:
         places = {position: position for position in range(len(onto))}
     else:
@@ -39,7 +47,11 @@ def _replay_items(before: list[Any], after: list[Any], onto: list[Any], unchange
     merged = []
     for position, item in enumerate(after):
         if (origin := origins.get(position)) is not None and origin in places:
-            kept = replay(before[origin], item, onto[places[origin]], unchanged=unchanged)
+            kept = replay(before[origin], item, onto[places[origin]], unchanged=unchanged, strict=strict)
+            for rival in removed:
+                is_as_close = _distance(item, before[rival]) <= _distance(item, before[origin])
+                if is_as_close and replay(before[rival], item, onto[rival], unchanged=True) != kept:
+                    raise AmbiguousEdit
             item = item | kept if isinstance(item, dict) and not unchanged else kept
         merged.append(item)
     return merged
@@ -84,6 +96,17 @@ def _are_alike(one: Any, other: Any) -> bool:
 
 def _both_lack_identity(one: Any, other: Any) -> bool:
     return _identifying_key(one) is None and _identifying_key(other) is None
+
+
+_ORIGIN_RULES = (_are_equal, _share_identity, _are_alike, _both_lack_identity)
+
+
+def _distance(item: Any, other: Any) -> tuple[int, int]:
+    """Orders the possible origins of an item as `_pair` does, but for their position."""
+    for rank, fits in enumerate(_ORIGIN_RULES):
+        if type(item) is type(other) and fits(item, other):
+            return rank, -_likeness(item, other)
+    return len(_ORIGIN_RULES), 0
 
 
 def _are_related(known: Any, stored: Any) -> bool:

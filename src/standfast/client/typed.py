@@ -14,7 +14,7 @@ from standfast.client.config import load_config
 from standfast.client.errors import Conflict, KindNotServed, NotFound
 from standfast.client.follow import ListBegins, list_pages
 from standfast.client.manifests import Manifest, as_given, for_apply, locate
-from standfast.client.patches import replay
+from standfast.client.patches import AmbiguousEdit, replay
 from standfast.client.selectors import Labels, Selector
 from standfast.client.transport import Transport
 from standfast.client.watching import Change, changes
@@ -134,7 +134,14 @@ class Client:
             identity = {"uid": known.metadata.uid, "resourceVersion": known.metadata.resource_version}
             if any(manifest["metadata"].get(name, value) != value for name, value in identity.items()):
                 raise Conflict(f"Cannot update {kind.name} {key}: it changed since it was read.", status=409)
-            manifest = replay(to_manifest(known), manifest, onto=parse(stored), unchanged=True)
+            try:
+                manifest = replay(to_manifest(known), manifest, parse(stored), unchanged=True, strict=True)
+            except AmbiguousEdit:
+                raise UsageError(
+                    f"Cannot update {kind.name} {key}: the fields that {type(obj).__name__} knows do not "
+                    "show which item of a list was removed. Declare the field that tells the items apart, "
+                    "or use patch."
+                ) from None
             manifest["metadata"] |= identity
         async with self._needing(kind, subresource):
             answer = await self._api.replace(kind, key, manifest, subresource=subresource, dry_run=dry_run)
