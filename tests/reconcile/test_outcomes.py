@@ -116,6 +116,29 @@ async def test_a_task_whose_task_group_fails_is_started_again(run, operator):
         await until(lambda: len(starts) > 1)
 
 
+async def test_a_task_is_not_started_again_beside_its_own_thread(run, operator):
+    release, starts, other_starts = threading.Event(), [], []
+
+    @operator.task
+    async def abandons_a_thread():
+        starts.append(1)
+        if len(starts) == 1:
+            await asyncio.wait_for(asyncio.to_thread(release.wait, 20), 0.05)
+
+    @operator.task
+    async def fails_beside_it():
+        other_starts.append(1)
+        raise KeyError
+
+    async with run(operator):
+        try:
+            await until(lambda: len(other_starts) >= 3)  # so the first pause is long over
+            assert len(starts) == 1
+        finally:
+            release.set()
+        await until(lambda: len(starts) == 2)
+
+
 async def test_a_pass_that_runs_out_of_time_keeps_its_status_and_is_retried(client, run, operator):
     passes = []
 
