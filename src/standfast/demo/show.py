@@ -8,14 +8,14 @@ from rich.console import Console
 from rich.text import Text
 
 from standfast import Client, StandfastError
-from standfast.demo import handover
+from standfast.demo import handover, stale_lock
 from standfast.demo.stage import Stage
 from standfast.process import ScratchFolder
 from standfast.testing import ControlPlane
 
 Replay = Callable[[Stage], Awaitable[None]]
 
-REPLAYS: dict[str, Replay] = {"handover": handover.replay}
+REPLAYS: dict[str, Replay] = {"handover": handover.replay, "stale-lock": stale_lock.replay}
 
 
 def show(replays: Sequence[Replay]) -> int:

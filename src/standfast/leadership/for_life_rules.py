@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from standfast.kinds._kind import Kind
@@ -89,6 +90,14 @@ def holder_of(lock: Json) -> str:
     """Which process of the owner holds it. operator-lib's locks do not say."""
     holder: str = (lock["metadata"].get("annotations") or {}).get(HOLDER_ANNOTATION, "")
     return holder
+
+
+def held_since(lock: Json) -> datetime:
+    metadata = lock["metadata"]
+    try:
+        return datetime.fromisoformat((metadata.get("annotations") or {})[_SINCE_ANNOTATION]).astimezone(UTC)
+    except (KeyError, ValueError):
+        return datetime.fromisoformat(metadata["creationTimestamp"])
 
 
 def claimed(lock: Json, identity: str, timestamp: str) -> Json:

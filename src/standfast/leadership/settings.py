@@ -30,11 +30,7 @@ class LockSettings:
     timing: Timing = field(default_factory=Timing)
 
     def __post_init__(self) -> None:
-        if not is_dns_subdomain(self.name):
-            raise UsageError(
-                f"{self.name!r} cannot name a lock. Use lower-case letters, digits, '-' and '.', "
-                "and start and end with a letter or digit."
-            )
+        check_lock_name(self.name)
         if self.election not in get_args(ElectionKind):
             raise UsageError(f'The election must be "lease" or "for-life", not {self.election!r}.')
         if self.election == "for-life" and not is_dns_subdomain(_pod_name()):
@@ -71,6 +67,14 @@ def new_identity(name: str | None) -> str:
 
 def _pod_name() -> str:
     return os.environ.get("POD_NAME", "").strip()
+
+
+def check_lock_name(name: str) -> None:
+    if not is_dns_subdomain(name):
+        raise UsageError(
+            f"{name!r} cannot name a lock. Use lower-case letters, digits, '-' and '.', "
+            "and start and end with a letter or digit."
+        )
 
 
 def check_namespace(name: str) -> None:

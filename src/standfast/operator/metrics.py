@@ -10,11 +10,10 @@ from standfast.client.transport import Transport
 from standfast.leadership.election import Election
 
 
-class ReplicaMetrics(Collector):
-    def __init__(self, lock_name: str, election: Election, transport: Transport) -> None:
+class LockMetrics(Collector):
+    def __init__(self, lock_name: str, election: Election) -> None:
         self._lock_name = lock_name
         self._election = election
-        self._transport = transport
 
     def collect(self) -> Iterator[Metric]:
         for name, meaning, is_so in (
@@ -29,6 +28,12 @@ class ReplicaMetrics(Collector):
             gauge.add_metric([self._lock_name], float(is_so))
             yield gauge
 
+
+class RequestMetrics(Collector):
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def collect(self) -> Iterator[Metric]:
         requests = CounterMetricFamily(
             "rest_client_requests", "Requests to the API server.", labels=["code", "method", "host"]
         )

@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry
 from standfast.cache.cache import Cache
 from standfast.client.api import Api
 from standfast.client.config import ClusterConfig
+from standfast.client.events import EventRecorder
 from standfast.client.selectors import EVERYTHING, Selector
 from standfast.client.transport import Transport
 from standfast.kinds._resource import kind_of
@@ -18,11 +19,10 @@ from standfast.leadership.election import Election
 from standfast.leadership.settings import LockSettings
 from standfast.leadership.term import Term
 from standfast.operator.leading import Leading
-from standfast.operator.metrics import ReplicaMetrics
+from standfast.operator.metrics import LockMetrics, RequestMetrics
 from standfast.operator.operator import Declarations
 from standfast.operator.stop import Stop
 from standfast.reconcile.controller import Controller
-from standfast.reconcile.events import EventRecorder
 from standfast.reconcile.metrics import ControllerMetrics, ReconcileMetrics
 from standfast.reconcile.runtime import Runtime
 from standfast.support.waiting import first_of, running
@@ -65,7 +65,8 @@ class Replica:
             kind: ControllerMetrics(metrics, kind.name.lower(), each.workers)
             for kind, each in declared.kinds.items()
         }
-        self.registry.register(ReplicaMetrics(settings.lock.name, self._election, self._api.transport))
+        self.registry.register(LockMetrics(settings.lock.name, self._election))
+        self.registry.register(RequestMetrics(self._api.transport))
         self._is_set_up = False
 
     def problems(self) -> list[str]:

@@ -14,7 +14,7 @@ from standfast.operator.probes import serve_probes, url_of
 from standfast.operator.replica import Replica, ReplicaSettings
 from standfast.operator.stop import Stop
 from standfast.operator.watchdog import watch_over
-from standfast.support.errors import StandfastError, describe
+from standfast.support.errors import StandfastError, UsageError, describe
 from standfast.support.exiting import exit_now
 from standfast.support.side_loop import SideLoop
 from standfast.support.waiting import first_of
@@ -55,7 +55,7 @@ async def _serve(
             log.info("Stopped.")
         except Exception as error:
             log.error("%s", describe(error), exc_info=None if isinstance(error, StandfastError) else error)
-            status = 1
+            status = 2 if isinstance(error, UsageError) else 1
         beside.cancel()
     # Python waits at exit for threads and tasks that user code left behind, however long they take.
     overdue = threading.Timer(_TIME_TO_EXIT, exit_now, ["Exiting without waiting for stray threads.", status])

@@ -20,6 +20,16 @@ def parse_duration(text: str) -> float:
     return sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text))
 
 
+def format_duration(seconds: float) -> str:
+    """The two largest units, as in `5s`, `1m30s` or `2d3h`."""
+    left, parts = max(0, int(seconds)), list[str]()
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
+        count, left = divmod(left, size)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2]) or "0s"
+
+
 def require_seconds(name: str, value: object) -> float:
     """Checks a duration that was given in code."""
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:

@@ -68,8 +68,8 @@ class TextFormatter(logging.Formatter):
         else:
             about = ""
         time = datetime.fromtimestamp(record.created, UTC).astimezone().strftime("%H:%M:%S.%f")[:-3]
-        lines = [f"{time} {level} {_one_line(about + _clean(_message(record)))}"]
-        lines += (f"    {_one_line(line)}" for line in _clean(_traceback(record)).splitlines())
+        lines = [f"{time} {level} {one_line(about + _clean(_message(record)))}"]
+        lines += (f"    {one_line(line)}" for line in _clean(_traceback(record)).splitlines())
         return "\n".join(lines)
 
 
@@ -100,6 +100,6 @@ def _clean(text: str) -> str:
     return redact(text).encode(errors="replace").decode()
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     """Users' text can neither forge a line nor steer the terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)

@@ -1,0 +1,64 @@
+"""`standfast exec`: runs any program only while leading."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import shutil
+import signal
+from pathlib import Path
+
+from standfast.cli import options as flags
+from standfast.client.config import load_config
+from standfast.support.errors import UsageError
+from standfast.support.logs import configure_logging
+
+
+def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = commands.add_parser(
+        "exec",
+        help="run any program only while leading",
+        usage="standfast exec --name LOCK [options] -- COMMAND...",
+        description="Waits for the lock, runs COMMAND while holding it, and then releases it.",
+    )
+    parser.add_argument("program", nargs=argparse.REMAINDER, metavar="COMMAND", help="with its arguments")
+    parser.add_argument("--name", "--lock-name", required=True, metavar="LOCK", help="the lock's name")
+    parser.add_argument("--listen", metavar="HOST:PORT", help="probes and metrics (default: none)")
+    flags.add_cluster_flags(parser)
+    flags.add_election_flags(parser)
+    flags.add_log_flags(parser)
+    parser.set_defaults(command=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # PID 1 would ignore it
+
+    from standfast.operator.command import CommandReplica
+    from standfast.operator.probes import listen, parse_address
+
+    configure_logging(options.log_level, options.log_format)
+    command = _checked(options.program[1:] if options.program[:1] == ["--"] else options.program)
+    lock, grace = flags.lock_settings(options, options.name), flags.duration(options, "grace")
+    config = load_config(options.kubeconfig, options.context)
+    with listen(*parse_address(options.listen)) if options.listen else contextlib.nullcontext() as listener:
+
+        async def serve() -> int:
+            return await CommandReplica(command, config, lock, grace).run(listener)
+
+        return asyncio.run(serve())
+
+
+def _checked(command: list[str]) -> list[str]:
+    """Now, since a standby might otherwise find out only on the day that it is needed."""
+    if not command:
+        raise UsageError(
+            "There is no command. Give it last, as in: standfast exec --name report -- ./report.sh"
+        )
+    program = command[0]
+    if shutil.which(program):
+        return command
+    if "/" in program and Path(program).is_file():
+        raise UsageError(f"Cannot start {program!r}: it is not executable. Run chmod +x on it.")
+    hint = "For a shell line, use: sh -c '...'" if " " in program else "Check its name and PATH."
+    raise UsageError(f"Cannot start {program!r}: there is no such program. {hint}")

@@ -1,0 +1,108 @@
+"""`standfast locks`: who holds each lock, and which are stuck."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import json
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+
+from standfast.cli import options as flags
+from standfast.client.address import Key
+from standfast.client.api import Api
+from standfast.client.config import load_config
+from standfast.client.errors import Forbidden
+from standfast.client.transport import Transport
+from standfast.leadership.settings import check_lock_name, check_namespace
+from standfast.leadership.survey import LockReport, repair, survey_for_life, survey_leases
+from standfast.support import clock
+from standfast.support.durations import format_duration
+from standfast.support.errors import UsageError
+from standfast.support.logs import one_line
+
+
+def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = commands.add_parser(
+        "locks",
+        help="show who holds each lock, and which are stuck",
+        description="Lists Leases and leader-for-life locks. It changes nothing, unless told to repair.",
+    )
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("-n", "--namespace", metavar="NAME", help="default: the Pod's, else the context's")
+    where.add_argument("-A", "--all-namespaces", action="store_true")
+    parser.add_argument("-o", "--output", choices=["table", "json"], default="table")
+    parser.add_argument("--repair", metavar="NAME", help="clear this lock, if it is proved stale")
+    flags.add_cluster_flags(parser)
+    parser.set_defaults(command=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.namespace is not None:
+        check_namespace(options.namespace)
+    if options.repair is not None:
+        check_lock_name(options.repair)
+        if options.all_namespaces:
+            raise UsageError("--repair clears one lock. Name its namespace with --namespace, not -A.")
+    return asyncio.run(_run(options))
+
+
+async def _run(options: argparse.Namespace) -> int:
+    config = load_config(options.kubeconfig, options.context)
+    api = Api.over(Transport(config), timeout=15.0)
+    namespace = "" if options.all_namespaces else options.namespace or config.namespace
+    try:
+        if options.repair is None:
+            return await _list(api, namespace, as_json=options.output == "json")
+        key = Key(namespace, options.repair)
+        print(one_line(f"Cleared the stale lock {key}: {await repair(api, key)}."))
+        return 0
+    finally:
+        await api.transport.close()
+
+
+async def _list(api: Api, namespace: str, *, as_json: bool) -> int:
+    reports: list[LockReport] = []
+    status = 0
+    for survey in (survey_leases, survey_for_life):
+        try:
+            reports += await survey(api, namespace)
+        except Forbidden as error:  # the other kind is still worth showing
+            print(f"standfast: {error}", file=sys.stderr)
+            status = 1
+    reports.sort(key=lambda report: report.key)
+    now = clock.wall_time()
+    if as_json:
+        print(json.dumps([_as_json(report, now) for report in reports], indent=2))
+    elif reports:
+        print(_as_table(reports, now, with_namespace=not namespace))
+    elif not status:
+        print(
+            f"There are no locks in {f'namespace {namespace}' if namespace else 'the cluster'}.",
+            file=sys.stderr,
+        )
+    return status
+
+
+def _as_json(report: LockReport, now: datetime) -> dict[str, object]:
+    return {
+        **report.key._asdict(),
+        "election": report.election,
+        "holder": report.holder,
+        "since": clock.format_time(report.since),
+        "ageSeconds": max(0, int((now - report.since).total_seconds())),
+        "verdict": report.verdict,
+        "reason": report.reason,
+    }
+
+
+def _as_table(reports: Sequence[LockReport], now: datetime, *, with_namespace: bool) -> str:
+    rows = [["NAMESPACE", "NAME", "ELECTION", "HOLDER", "AGE", "VERDICT", "REASON"]]
+    for each in reports:
+        age = format_duration((now - each.since).total_seconds())
+        cells = [*each.key, each.election, each.holder or "-", age, each.verdict, each.reason]
+        rows.append([one_line(cell) for cell in cells])
+    rows = rows if with_namespace else [row[1:] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

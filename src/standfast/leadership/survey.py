@@ -1,0 +1,102 @@
+"""What can be said of the locks on a cluster, by someone who stands for none of them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from standfast.client.address import Collection, Key
+from standfast.client.api import Api
+from standfast.client.errors import ApiError
+from standfast.kinds._wire import Json, parse
+from standfast.leadership.for_life_rules import (
+    CONFIG_MAP,
+    State,
+    held_since,
+    holder_of,
+    owners_of,
+    why_foreign,
+)
+from standfast.leadership.for_life_store import clear, examine, read
+from standfast.leadership.lease_record import LEASE, Record
+from standfast.leadership.pods import POD
+from standfast.support import clock
+from standfast.support.durations import format_duration
+from standfast.support.errors import StandfastError, UsageError
+
+Verdict = Literal["held", "released", "expired", "stale"]
+
+
+@dataclass(frozen=True)
+class LockReport:
+    key: Key
+    election: Literal["lease", "for-life"]
+    holder: str
+    since: datetime  # when it was taken, or released
+    verdict: Verdict
+    reason: str
+
+
+async def survey_leases(api: Api, namespace: str) -> list[LockReport]:
+    reports = []
+    async for page in api.pages(Collection(LEASE, namespace)):
+        listed_at = clock.wall_time()
+        for record in (Record.parse(parse(item)) for item in page.items or ()):
+            verdict, reason = judge_lease(record, await _holders_pod(api, record), listed_at)
+            since = datetime.fromisoformat(record.acquired or record.metadata["creationTimestamp"])
+            reports.append(LockReport(_key(record.metadata), "lease", record.holder, since, verdict, reason))
+    return reports
+
+
+def judge_lease(record: Record, holders_pod: Json | None, now: datetime) -> tuple[Verdict, str]:
+    """Unlike a candidate, it has one look only, and so has to trust the holder's clock."""
+    if not record.holder:
+        return "released", "it has no holder"
+    if proof := record.proof_of_end(holders_pod):
+        return "stale", proof
+    renewed = record.renewed or record.acquired or record.metadata["creationTimestamp"]
+    silence = (now - datetime.fromisoformat(renewed)).total_seconds()
+    when = f"{format_duration(silence)} ago, for {format_duration(record.duration)}"
+    return ("expired", f"last renewed {when}") if silence > record.duration else ("held", f"renewed {when}")
+
+
+async def survey_for_life(api: Api, namespace: str) -> list[LockReport]:
+    reports = []
+    async for page in api.pages(Collection(CONFIG_MAP, namespace)):
+        for lock in (parse(item) for item in page.items or ()):
+            if not why_foreign(lock):
+                finding = await examine(api, lock)
+                holder = holder_of(lock) or ", ".join(owner.name for owner in owners_of(lock))
+                verdict: Verdict = "stale" if finding.state is State.STALE else "held"
+                key = _key(lock["metadata"])
+                reports.append(LockReport(key, "for-life", holder, held_since(lock), verdict, finding.reason))
+    return reports
+
+
+async def repair(api: Api, key: Key) -> str:
+    """Clears a leader-for-life lock that is proved stale, and says why it was."""
+    lock = await read(api, CONFIG_MAP, key)
+    if lock is None:
+        if await read(api, LEASE, key):
+            raise StandfastError(f"Refusing to clear {key}: it is a Lease, which expires by itself.")
+        raise UsageError(f"There is no lock {key}. `standfast locks -A` lists them.")
+    finding = await examine(api, lock)
+    if finding.state is not State.STALE:
+        raise StandfastError(f"Refusing to clear {key}: {finding.reason.rstrip('.')}.")
+    if not await clear(api, lock):
+        raise StandfastError(f"The lock {key} changed just now, and is left alone. Look at it again.")
+    if finalizers := lock["metadata"].get("finalizers"):
+        raise StandfastError(
+            f"The lock {key} is stale, but waits for the finalizers {', '.join(finalizers)}."
+        )
+    return finding.reason
+
+
+async def _holders_pod(api: Api, record: Record) -> Json | None:
+    try:
+        return await read(api, POD, Key(home.namespace, home.name)) if (home := record.home) else None
+    except ApiError:
+        return None  # which proves nothing
+
+
+def _key(metadata: Json) -> Key:
+    return Key(metadata["namespace"], metadata["name"])

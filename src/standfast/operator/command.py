@@ -1,0 +1,129 @@
+"""Any program as a replica: it runs only while this process leads."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+from collections.abc import Sequence
+
+from prometheus_client import CollectorRegistry
+
+from standfast.client.config import ClusterConfig
+from standfast.leadership.election import Election
+from standfast.leadership.settings import LockSettings
+from standfast.leadership.term import Term
+from standfast.operator.metrics import LockMetrics
+from standfast.operator.probes import serve_probes, url_of
+from standfast.operator.stop import Stop
+from standfast.process import ProcessGroup, Supervisor, describe_exit
+from standfast.support import clock
+from standfast.support.waiting import first_of, running
+
+log = logging.getLogger("standfast")
+
+_STOPPING = (signal.SIGTERM, signal.SIGINT)
+_PASSED_ON = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
+_TIME_TO_DIE = 0.25
+
+
+class CommandReplica:
+    def __init__(
+        self, command: Sequence[str], config: ClusterConfig, lock: LockSettings, grace: float
+    ) -> None:
+        self._command = command
+        self._lock = lock
+        self._grace = grace
+        self._election = Election(lock.open(config))
+        self._stop = Stop(grace)
+        self._stop_signal = signal.SIGTERM
+        self._group: ProcessGroup | None = None
+
+    async def run(self, listener: socket.socket | None) -> int:
+        """Returns the exit status, once the command has ended by itself or on a signal."""
+        loop = asyncio.get_running_loop()
+        for number in (*_STOPPING, *_PASSED_ON):
+            loop.add_signal_handler(number, self._on_signal, number)
+        async with contextlib.AsyncExitStack() as stack:
+            if listener:
+                await stack.enter_async_context(running(self._serve_probes(listener)))
+            supervisor = stack.enter_context(Supervisor())
+            await stack.enter_async_context(self._election)
+            status = None
+            try:
+                while status is None:
+                    term = await self._campaign()
+                    status = await self._lead(term, supervisor) if term else 0
+            finally:
+                if self._group is None or self._group.is_gone:
+                    await self._election.resign(clock.now())
+            return status
+
+    async def _campaign(self) -> Term | None:
+        """`None` on a stop."""
+        term = None
+
+        async def win() -> None:
+            nonlocal term
+            term = await self._election.win()
+
+        if not self._stop.is_requested:
+            await first_of(win(), self._stop.wait())
+        return None if self._stop.is_requested else term
+
+    async def _lead(self, term: Term, supervisor: Supervisor) -> int | None:
+        """The exit status, or `None` where the lock was lost and the command is to run again."""
+        environment = {name: value for name, value in os.environ.items() if name != "STANDFAST_TERM"}
+        if term.token is not None:
+            environment["STANDFAST_TERM"] = str(term.token)
+        log.info("Leading.", extra={"term": term.token})
+        group = self._group = supervisor.start(self._command, env=environment, die_by=self._die_by(term))
+        async with running(self._keep_alive(group, term)):
+            await first_of(group.exited(), term.lost.wait(), self._stop.wait())
+            was_running, was_leading = group.status is None, term.fence.is_open
+            grace_ends = clock.now() + self._grace
+            status = await group.stop(
+                lambda: min(grace_ends, self._stop.cancel_at, term.stop_by - _TIME_TO_DIE), self._stop_signal
+            )
+        term.work_ended.set()
+        log.info("The command %s.", describe_exit(status))
+        if not was_leading and (was_running or status == -signal.SIGKILL):
+            await first_of(term.lost.wait(), self._stop.wait())
+            log.info("All work has ended. Standing by.")
+            return None
+        if self._stop.is_requested and status == -self._stop_signal:
+            return 0
+        return status if status >= 0 else 128 - status
+
+    async def _keep_alive(self, group: ProcessGroup, term: Term) -> None:
+        """If this process freezes, the deadline stands, and the group is killed before another can lead."""
+        while True:
+            await asyncio.sleep(self._lock.timing.retry_period / 4)
+            group.die_by(self._die_by(term))
+
+    def _die_by(self, term: Term) -> float:
+        timing = self._lock.timing
+        return term.fence.deadline - timing.renew_deadline + timing.stop_deadline
+
+    def _on_signal(self, number: signal.Signals) -> None:
+        if number not in _STOPPING:
+            if self._group:
+                self._group.signal_program(number)
+        elif self._stop.is_requested:
+            log.warning("Killing the command on a second signal.")
+            self._stop.cancel_at = clock.now()
+        else:
+            log.info("Stopping on %s.", number.name)
+            self._stop_signal = number
+            self._stop.request()
+
+    async def _serve_probes(self, listener: socket.socket) -> None:
+        def problems() -> list[str]:
+            problem = "Stopping." if self._stop.is_requested else self._election.problem
+            return [problem] if problem else []
+
+        registry, url = CollectorRegistry(), url_of(listener)
+        registry.register(LockMetrics(self._lock.name, self._election))
+        log.info("Probes and metrics are on %s.", url, extra={"listen": url})
+        await serve_probes(listener, problems, registry)
