@@ -48,6 +48,13 @@ def plane(audit_log):
 
 
 @pytest.fixture(scope="session")
+def managed_plane():
+    """A second control plane, for tests that need the garbage collector or the built-in workloads."""
+    with ControlPlane(controller_manager=True) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
 def corpus():
     """Sample files that are kept outside the repository."""
     folder = Path(__file__).resolve().parents[2] / "shared" / "corpus"

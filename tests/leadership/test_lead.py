@@ -108,6 +108,53 @@ async def test_sigterm_releases_unless_work_goes_on(fleet, namespace, work, stat
     assert "Traceback" not in program.output
 
 
+SEVERAL = """
+import asyncio, sys, standfast
+
+async def hold(name, work):
+    async with standfast.lead(name, namespace=sys.argv[1]):
+        await work()
+    print("went on after", name, flush=True)
+
+async def nested():
+    async with standfast.lead("inner", namespace=sys.argv[1]):
+        print("inside", flush=True)
+        try:
+            await asyncio.sleep(100)
+        finally:
+            await asyncio.sleep(0.2)
+
+async def main():
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(hold("brief", lambda: asyncio.sleep(0)))
+        tasks.create_task(hold("beside", asyncio.Future))
+        tasks.create_task(hold("outer", nested))
+
+asyncio.run(main())
+"""
+
+
+async def test_sigterm_releases_every_lock_of_a_program(fleet, client, namespace):
+    program = fleet.spawn("a", [namespace], program=[sys.executable, "-c", SEVERAL])
+    await eventually(lambda: "inside" in program.output and "after brief" in program.output)
+    await eventually(lambda: fleet.lease("beside"))
+    program.send_signal(signal.SIGTERM)
+    assert await program.ends() == 0
+    assert [lease.spec.holder_identity for lease in await client.list(Lease)] == [""] * 4
+    assert sorted(program.output.splitlines()) == ["inside", "went on after brief"]
+
+
+async def test_a_block_inside_another_is_held_to_both_fences(lead, plane, client, namespace):
+    with pytest.raises(standfast.LeadershipLost, match="usurper holds it"):
+        async with lead(), standfast.lead("inner", namespace=namespace, kubeconfig=plane.kubeconfig):
+            await client.patch(Lease, "widgets", {"spec": {"holderIdentity": "usurper"}})
+            try:
+                await asyncio.sleep(20)
+            finally:
+                with pytest.raises(standfast.LeadershipLost):
+                    await client.create(ConfigMap(metadata=ObjectMeta(name="late")))
+
+
 async def test_a_name_that_no_lock_can_have_is_refused():
     with pytest.raises(UsageError, match="cannot name a lock"):
         async with standfast.lead("My Lock"):

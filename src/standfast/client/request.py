@@ -26,6 +26,34 @@ class WriteGate(Protocol):
         """Follows each `begin_write`. The write may still land for `doubt` seconds."""
 
 
+@dataclass(frozen=True, slots=True)
+class BothGates:
+    """For work that holds two locks."""
+
+    outer: WriteGate
+    inner: WriteGate
+
+    @property
+    def is_open(self) -> bool:
+        return self.outer.is_open and self.inner.is_open
+
+    def check(self) -> None:
+        self.outer.check()
+        self.inner.check()
+
+    def begin_write(self) -> None:
+        self.outer.begin_write()
+        try:
+            self.inner.begin_write()
+        except Exception:
+            self.outer.end_write(0.0)
+            raise
+
+    def end_write(self, doubt: float) -> None:
+        self.outer.end_write(doubt)
+        self.inner.end_write(doubt)
+
+
 # Set while leading, so that even a client which user code opened for itself is held to the gate.
 ambient_gate: ContextVar[WriteGate | None] = ContextVar("ambient_gate", default=None)
 

@@ -80,10 +80,10 @@ class Election:
         try:
             term = self._hand_over(await self._lock.acquire(), main, won)
             lost = await self._lock.hold()
-        except UsageError as error:
-            main.call_soon_threadsafe(_settle, won, error)
-            return
         except Exception as error:
+            if isinstance(error, UsageError) and not self.is_leading:
+                main.call_soon_threadsafe(_settle, won, error)
+                return
             log.exception("The election failed.")
             exit_now(f"Exiting, since the lock is no longer kept: {describe(error)}")
         term.loss, term.stop_by = lost.reason, lost.stop_by

@@ -35,7 +35,7 @@ class Home(msgspec.Struct, frozen=True, omit_defaults=True):
     def of_this_process(cls, holder: str, pod: Json) -> "Home | None":
         if finished_phase(pod):
             return None  # this process runs, so it is not in there
-        metadata, container = pod["metadata"], os.environ.get("CONTAINER_NAME", "")
+        metadata, container = pod["metadata"], os.environ.get("STANDFAST_CONTAINER", "")
         return cls(
             holder, metadata["namespace"], metadata["name"], metadata["uid"], clock.STARTED_AT, container
         )
@@ -70,7 +70,7 @@ class Home(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def _long_running_containers(spec: Json) -> list[str]:
-    """A process cannot tell which container it is in, so without CONTAINER_NAME any of these may be it."""
+    """A process cannot tell which container it is in, so unless it is told, any of these may be it."""
     sidecars = [each for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always"]
     return [
         each["name"] for each in (*spec["containers"], *sidecars, *(spec.get("ephemeralContainers") or ()))

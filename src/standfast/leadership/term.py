@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Iterator
 
-from standfast.client.request import ambient_gate
+from standfast.client.request import BothGates, ambient_gate
 from standfast.leadership.lock import Grant
 from standfast.leadership.threads import Threads, current_threads
 from standfast.support import clock
@@ -27,7 +27,9 @@ class Term:
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         """Fences the writes, and counts the threads, of the code inside and of the tasks that it starts."""
-        gate, threads = ambient_gate.set(self.fence), current_threads.set(self.threads)
+        outer = ambient_gate.get()
+        gate = ambient_gate.set(BothGates(outer, self.fence) if outer else self.fence)
+        threads = current_threads.set(self.threads)
         try:
             yield
         finally:

@@ -111,6 +111,7 @@ class Replica:
             with term.working():
                 leading = await self._lead(term, state)
             if not self.stop.is_requested:
+                leading = None
                 log.info("All work has ended. Standing by.")
         self.stop.allow(2 * self._settings.lock.timing.request_timeout + 1)
         await self._election.resign(self.stop.give_up_at, leading.handover if leading else str)

@@ -1,0 +1,68 @@
+"""SIGTERM for programs that use `lead`. By default it ends Python on the spot, leaving every lock held."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+
+from standfast.support.exiting import exit_now
+
+_graces: dict[Callable[[], None], float] = {}  # of the blocks that are open, by what stops each
+_is_inside_block: ContextVar[bool] = ContextVar("is_inside_block", default=False)
+_overdue: threading.Timer | None = None  # set by the signal
+
+
+@contextlib.contextmanager
+def stopping(stop: Callable[[], None], grace: float) -> Iterator[None]:
+    """Has SIGTERM call `stop`, unless the program handles that signal itself."""
+    if not _is_main_thread() or signal.getsignal(signal.SIGTERM) not in (signal.SIG_DFL, _on_sigterm):
+        yield
+        return
+    loop = asyncio.get_running_loop()
+
+    def stop_soon() -> None:
+        loop.call_soon_threadsafe(stop)
+
+    _graces[stop_soon] = grace
+    signal.signal(signal.SIGTERM, _on_sigterm)
+    if _overdue:
+        stop_soon()
+    inside = _is_inside_block.set(True)
+    try:
+        yield
+    finally:
+        _is_inside_block.reset(inside)
+        del _graces[stop_soon]
+        if not _graces and _overdue:
+            _overdue.cancel()
+            # From the loop itself: an exit that leaves a task is logged as that task's failure.
+            loop.call_soon(sys.exit, 0)
+        elif not _graces and signal.getsignal(signal.SIGTERM) is _on_sigterm:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+async def exit_if_received() -> None:
+    """Keeps the code after a block from running while other blocks are still releasing."""
+    if _overdue and _is_main_thread():
+        if _is_inside_block.get():
+            raise asyncio.CancelledError  # the block around it has yet to release
+        await asyncio.Future()
+
+
+def _on_sigterm(*_: object) -> None:
+    global _overdue
+    if _overdue:
+        exit_now("Exiting at once on a second signal. The lock will expire.")
+    reason = "Exiting: work outlasted the grace period. The lock will expire."
+    _overdue = threading.Timer(max(_graces.values(), default=0), exit_now, [reason])
+    _overdue.daemon = True
+    _overdue.start()
+    for stop in _graces:
+        stop()
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()

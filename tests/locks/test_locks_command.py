@@ -1,0 +1,115 @@
+"""`standfast locks`."""
+
+import asyncio
+import json
+from datetime import timedelta
+
+import pytest
+
+from standfast.cli.main import main
+from standfast.kinds import ObjectMeta
+from standfast.kinds.coordination_v1 import Lease, LeaseSpec
+from standfast.kinds.core_v1 import ConfigMap
+from standfast.support import clock
+from tests.harness.proxy import refusal
+from tests.locks.steps import is_untouched, make_lock, make_pod, set_status
+
+
+@pytest.fixture
+def locks(proxy, namespace, capsys):
+    async def locks(*flags):
+        where = [] if "-A" in flags else ["-n", namespace]
+        status = await asyncio.to_thread(main, ["locks", f"--kubeconfig={proxy.kubeconfig}", *where, *flags])
+        return status, *capsys.readouterr()
+
+    return locks
+
+
+async def make_lease(client, name, holder, renewed_ago):
+    when = clock.wall_time() - timedelta(seconds=renewed_ago)
+    spec = LeaseSpec(holder_identity=holder, lease_duration_seconds=60, acquire_time=when, renew_time=when)
+    await client.create(Lease(metadata=ObjectMeta(name=name), spec=spec))
+
+
+@pytest.fixture
+async def samples(client):
+    await make_lease(client, "busy", "x\x1b[2J\nforged", 0)
+    await make_lease(client, "silent", "y", 3700)
+    await make_lease(client, "free", "", 0)
+    await client.create(Lease(metadata=ObjectMeta(name="blank")))
+    dead = await make_pod(client, "dead")
+    await client.delete(dead)
+    return {
+        "stuck": await make_lock(client, dead, name="stuck"),
+        "taken": await make_lock(client, await make_pod(client, "alive"), name="taken"),
+        "settings": await make_lock(client, name="settings", data={"a": "b"}),
+    }
+
+
+async def test_it_gives_each_lock_a_verdict_and_only_reads(locks, samples, proxy, namespace):
+    status, out, _ = await locks("-A", "-o", "json")
+    found = {each["name"]: each for each in json.loads(out) if each["namespace"] == namespace}
+    assert status == 0
+    assert {name: each["verdict"] for name, each in found.items()} == {
+        "blank": "released",
+        "busy": "held",
+        "free": "released",
+        "silent": "expired",
+        "stuck": "stale",
+        "taken": "held",
+    }
+    assert found["stuck"]["reason"] == "its owner, the Pod dead, no longer exists"
+    assert (found["taken"]["holder"], found["taken"]["election"]) == ("alive", "for-life")
+    assert 3700 <= found["silent"]["ageSeconds"] < 3800
+
+    _, table, _ = await locks()
+    assert len(table.splitlines()) == 7
+    assert "\x1b" not in table
+    assert "silent lease y 1h1m expired last renewed 1h1m ago, for 1m" in " ".join(table.split())
+    assert {request.method for request in proxy.requests} == {"GET"}
+
+
+async def test_a_lease_whose_holder_has_crashed_is_stale(locks, fleet, client):
+    await make_pod(client, "a")
+    a = fleet.start("a", env={"POD_NAME": "a"})
+    await a.logs("Leading")
+    a.kill()
+    await set_status(client, "a", phase="Failed")
+    assert "stale    its Pod a has finished (Failed)" in (await locks())[1]
+
+
+async def test_repair_clears_only_what_is_proved_stale(locks, samples, client, proxy):
+    async def refuse_pods(request, forward):
+        return refusal(403) if "/pods" in request.path else await forward()
+
+    for name, why in [("taken", "is alive"), ("settings", "it holds data"), ("silent", "it is a Lease")]:
+        status, _, error = await locks("--repair", name)
+        assert status == 1
+        assert why in error
+    proxy.on_request = refuse_pods
+    assert "cannot be read" in (await locks("--repair", "stuck"))[2]
+    assert all([await is_untouched(client, lock) for lock in samples.values()])
+
+    proxy.on_request = None
+    status, out, _ = await locks("--repair", "stuck")
+    assert status == 0
+    assert "no longer exists" in out
+    assert [each.metadata.name for each in await client.list(ConfigMap)] == ["settings", "taken"]
+    assert (await locks("--repair", "stuck"))[0] == 2
+
+
+async def test_without_one_permission_it_shows_the_rest_and_fails(locks, samples, proxy):
+    async def refuse_config_maps(request, forward):
+        return refusal(403) if "/configmaps" in request.path else await forward()
+
+    proxy.on_request = refuse_config_maps
+    status, out, error = await locks()
+    assert status == 1
+    assert "silent" in out
+    assert "Cannot list configmaps" in error
+
+
+@pytest.mark.parametrize("flags", [["--repair", "A/B"], ["-A", "--repair", "x"], ["-n", "A B"]])
+async def test_a_wrong_call_sends_nothing(locks, proxy, flags):
+    assert (await locks(*flags))[0] == 2
+    assert proxy.requests == []
