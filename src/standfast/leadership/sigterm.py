@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import logging
+import os
 import signal
 import sys
 import threading
@@ -10,14 +12,18 @@ from contextvars import ContextVar
 
 from standfast.support.exiting import exit_now
 
+log = logging.getLogger("standfast.leadership")
+
 _graces: dict[Callable[[], None], float] = {}  # of the blocks that are open, by what stops each
 _is_inside_block: ContextVar[bool] = ContextVar("is_inside_block", default=False)
 _overdue: threading.Timer | None = None  # set by the signal
+_exit_status = 0
 
 
 @contextlib.contextmanager
 def stopping(stop: Callable[[], None], grace: float) -> Iterator[None]:
     """Has SIGTERM call `stop`, unless the program handles that signal itself."""
+    global _exit_status
     if not _is_main_thread() or signal.getsignal(signal.SIGTERM) not in (signal.SIG_DFL, _on_sigterm):
         yield
         return
@@ -33,15 +39,20 @@ def stopping(stop: Callable[[], None], grace: float) -> Iterator[None]:
     inside = _is_inside_block.set(True)
     try:
         yield
+    except Exception:
+        if not _overdue:
+            raise
+        log.exception("The stop on SIGTERM failed.")  # no code after the block will run to hear of it
+        _exit_status = 1
     finally:
         _is_inside_block.reset(inside)
         del _graces[stop_soon]
         if not _graces and _overdue:
             _overdue.cancel()
             # From the loop itself: an exit that leaves a task is logged as that task's failure.
-            loop.call_soon(sys.exit, 0)
-        elif not _graces and signal.getsignal(signal.SIGTERM) is _on_sigterm:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            loop.call_soon(sys.exit, _exit_status)
+        elif not _graces:
+            _restore_default()
 
 
 async def exit_if_received() -> None:
@@ -62,6 +73,15 @@ def _on_sigterm(*_: object) -> None:
     _overdue.start()
     for stop in _graces:
         stop()
+
+
+def _restore_default() -> None:
+    if signal.getsignal(signal.SIGTERM) is _on_sigterm:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+# A forked child holds no lock, and `multiprocessing` ends its workers with SIGTERM.
+os.register_at_fork(after_in_child=_restore_default)
 
 
 def _is_main_thread() -> bool:
