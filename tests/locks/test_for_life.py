@@ -264,6 +264,23 @@ async def test_a_slow_candidate_cannot_delete_the_winners_lock(stand, client, pr
             assert not slow.term
 
 
+async def test_two_processes_in_one_pod_do_not_take_the_lock_back_and_forth(stand, fleet, namespace):
+    first = run_exec(fleet, namespace, "me")
+    await first.logs("Leading")
+    async with stand() as second:
+        await second.leads()
+        await first.logs("another process in this Pod holds", timeout=10)
+        assert not second.loss
+    await eventually(lambda: len(first.logged("Leading")) == 2, "a second term", timeout=10)
+
+
+async def test_a_lock_that_lost_its_holders_name_is_taken_again(client, fleet, namespace):
+    me = run_exec(fleet, namespace, "me")
+    await me.logs("Leading")
+    await client.patch(ConfigMap, LOCK, {"metadata": {"annotations": None}})
+    await eventually(lambda: len(me.logged("Leading")) == 2, "a second term", timeout=10)
+
+
 async def test_the_holder_stops_when_its_lock_is_deleted(stand, client):
     async with stand() as me:
         await me.leads()

@@ -141,7 +141,7 @@ class ForLifeLock:
             await uninterrupted(self._recover(lock, finding))
         elif finding.alive != (me,):
             await self._wait(f"Standing by for the lock {self._key}: {finding.reason}.")
-        elif self._held_uid and holder_of(lock) != self._identity:
+        elif self._held_uid and holder_of(lock) not in ("", self._identity):
             # Only a new process can be a restart. Two that live would take it from each other for ever.
             await self._wait(f"Standing by: another process in this Pod holds the lock {self._key}.")
         else:
