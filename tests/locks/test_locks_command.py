@@ -98,6 +98,23 @@ async def test_repair_clears_only_what_is_proved_stale(locks, samples, client, p
     assert (await locks("--repair", "stuck"))[0] == 2
 
 
+@pytest.mark.parametrize("change", [{"data": {"precious": "yes"}}, {"binaryData": {"precious": "eWVz"}}])
+async def test_repair_spares_a_lock_that_is_filled_after_it_was_examined(locks, client, proxy, change):
+    await make_lock(client, name="stuck")
+
+    async def fill_first(request, forward):
+        if request.method == "DELETE":
+            await client.patch(ConfigMap, "stuck", change)
+        return await forward()
+
+    proxy.on_request = fill_first
+    for why in ("changed just now", "it holds data"):
+        status, _, error = await locks("--repair", "stuck")
+        assert status == 1
+        assert why in error
+    assert await client.get(ConfigMap, "stuck")
+
+
 async def test_without_one_permission_it_shows_the_rest_and_fails(locks, samples, proxy):
     async def refuse_config_maps(request, forward):
         return refusal(403) if "/configmaps" in request.path else await forward()

@@ -7,12 +7,13 @@ import pytest
 
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import Pod
+from standfast.leadership.lease_record import HOME_ANNOTATION
 from standfast.leadership.pods import Home
 from standfast.support import clock
 from standfast.testing._replica import eventually
 from tests.harness.fleet import SHORT_TIMING
 from tests.harness.in_process import settled
-from tests.harness.proxy import refusal
+from tests.harness.proxy import FaultProxy, refusal
 from tests.harness.widgets import Widget, widget
 from tests.locks.steps import LOCK, NO_POLLING_FLAGS, lock_owner, make_pod, set_status
 
@@ -108,6 +109,23 @@ async def test_with_no_proof_the_lease_has_to_expire(fleet, client, proxy, case)
         client.delete(Pod, "a") if case == "the Pod is missing" else set_status(client, "a", phase="Failed")
     )
     assert (await fleet.notes("b", "task begins"))["at"] - killed_at > 2
+
+
+async def test_a_holder_with_an_unanswered_write_withdraws_its_pod_as_proof(fleet, client, proxy):
+    async def lose_answers(request, forward):
+        response = await forward()
+        is_lost = request.method == "PATCH" and not fleet.journal("a", "end")
+        return FaultProxy.hang_up(request) if is_lost else response
+
+    proxy.on_request = lose_answers
+    a = await start(fleet, client, "a", kubeconfig=proxy.kubeconfig)
+    await client.create(widget())
+    await settled(client)
+    assert HOME_ANNOTATION in (await fleet.lease()).metadata.annotations
+    a.send_signal(signal.SIGTERM)
+    assert await a.ends() == 1
+    assert await fleet.holder() == "a"
+    assert HOME_ANNOTATION not in ((await fleet.lease()).metadata.annotations or {})
 
 
 async def test_a_dead_pod_proves_nothing_about_the_next_holder(fleet, client):
