@@ -8,8 +8,10 @@ PUBLIC = {
     "standfast": "Client Context LeadershipLost Model Operator Ref Resource Stalled StandfastError Status "
     "TaskContext Waiting lead",
     "standfast.client": "AlreadyExists ApiError Change Client Conflict Forbidden Invalid KindNotServed "
-    "NotFound Unavailable",
-    "standfast.kinds": "Condition InvalidObject Model ObjectMeta OwnerReference Resource Status",
+    "NotFound Unavailable tls_context",
+    "standfast.controllers.etcd": "EtcdMembership operator",
+    "standfast.kinds": "Condition InvalidObject Model ObjectMeta OwnerReference Resource Status "
+    "immutable keyed_by rule",
     "standfast.testing": "ControlPlane",
 }
 

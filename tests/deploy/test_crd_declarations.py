@@ -9,8 +9,10 @@ import pytest
 from msgspec import Meta, field
 
 from standfast import Model, Resource, Status
+from standfast.client import Invalid
 from standfast.deploy.crds import crd_for, is_built_in
-from standfast.kinds import apiextensions_v1, core_v1, rbac_v1
+from standfast.deploy.install import install_crds
+from standfast.kinds import ObjectMeta, apiextensions_v1, core_v1, immutable, rbac_v1
 from standfast.support.errors import UsageError
 
 GROUP = "crds.standfast.dev"
@@ -192,3 +194,35 @@ def test_a_group_needs_a_dot():
 
     with pytest.raises(UsageError, match="needs a dot"):
         crd_for(Dotless)
+
+
+class Sized(Model):
+    size: int = 1
+    region: Annotated[str, immutable()] = "north"
+
+
+def test_a_column_has_the_type_of_its_field():
+    class Shown(Resource, group="example.com", version="v1", columns={"Size": ".spec.size"}):
+        spec: Sized
+
+    size, age = crd_for(Shown)["spec"]["versions"][0]["additionalPrinterColumns"]
+    assert (size, age["name"]) == ({"name": "Size", "type": "integer", "jsonPath": ".spec.size"}, "Age")
+
+
+def test_a_column_of_no_field_is_refused():
+    class Shown(Resource, group="example.com", version="v1", columns={"Size": ".spec.sise"}):
+        spec: Sized
+
+    with pytest.raises(UsageError, match=r"no field 'sise'.*size, region"):
+        crd_for(Shown)
+
+
+async def test_the_server_holds_an_immutable_field(client):
+    class Pinned(Resource, group="markers.example.com", version="v1"):
+        spec: Sized
+
+    await install_crds(client, [crd_for(Pinned)])
+    await client.create(Pinned(metadata=ObjectMeta(name="one")))
+    await client.patch(Pinned, "one", {"spec": {"size": 2}})
+    with pytest.raises(Invalid, match=r"spec\.region.*cannot be changed"):
+        await client.patch(Pinned, "one", {"spec": {"region": "south"}})

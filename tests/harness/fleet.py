@@ -17,6 +17,7 @@ SHORT_TIMING = ["--lease-duration=3s", "--renew-deadline=2s", "--retry-period=30
 class Fleet:
     def __init__(self, plane, client, namespace, folder):
         self.folder = folder
+        self.lock_flags = ["--lock-namespace", namespace]
         self._plane = plane
         self._client = client
         self._namespace = namespace
@@ -41,7 +42,7 @@ class Fleet:
         return process
 
     def start(self, who, *flags, timing=DEFAULT_TIMING, target="tests.harness.scripted", **options):
-        scope = ["--identity", who, "--namespace", self._namespace, "--lock-namespace", self._namespace]
+        scope = ["--identity", who, "--namespace", self._namespace, *self.lock_flags]
         return self.spawn(who, ["run", target, *scope, *timing, *flags], **options)
 
     async def pair(self, *flags, timing=DEFAULT_TIMING, **options_of_a):

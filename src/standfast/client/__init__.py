@@ -10,6 +10,7 @@ from standfast.client.errors import (
     NotFound,
     Unavailable,
 )
+from standfast.client.tls import tls_context
 from standfast.client.typed import Client
 from standfast.client.watching import Change
 
@@ -24,4 +25,5 @@ __all__ = [
     "KindNotServed",
     "NotFound",
     "Unavailable",
+    "tls_context",
 ]

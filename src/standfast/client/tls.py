@@ -8,10 +8,13 @@ import ssl
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from standfast.support.errors import UsageError
 from standfast.support.yaml_files import read_text
+
+if TYPE_CHECKING:
+    from standfast.kinds.core_v1 import Secret
 
 _BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]{1,40})-----[A-Za-z0-9+/=\s]*-----END \1-----", re.ASCII)
 
@@ -108,6 +111,23 @@ class TlsContexts:
             except ssl.SSLError:
                 raise UsageError(f"{self.authority.name} holds a damaged certificate. Replace it.") from None
         return context
+
+
+def tls_context(secret: "Secret") -> ssl.SSLContext:
+    """For reaching a service with a Secret's `ca.crt`, `tls.crt` and `tls.key`. No key touches the disk.
+
+    Without `ca.crt` it trusts the system's authorities, and without the other two it shows no certificate.
+    """
+    data, name = secret.data or {}, secret.metadata.name
+
+    def pem(key: str) -> Pem:
+        return Pem(f"{key} of the Secret {name}", text=data.get(key, b"").decode(errors="replace"))
+
+    authority = pem("ca.crt") if data.get("ca.crt") else None
+    pair = KeyPair(pem("tls.crt"), pem("tls.key")) if data.get("tls.crt") or data.get("tls.key") else None
+    if not (authority or pair):
+        raise UsageError(f"The Secret {name} has none of ca.crt, tls.crt and tls.key. Add them.")
+    return TlsContexts(authority, insecure=False, names={}).current(pair)
 
 
 def _present(context: ssl.SSLContext, pair: KeyPair, chain: str, key: str) -> None:

@@ -8,14 +8,18 @@ from rich.console import Console
 from rich.text import Text
 
 from standfast import Client, StandfastError
-from standfast.demo import handover, stale_lock
+from standfast.demo import handover, lost_event, stale_lock
 from standfast.demo.stage import Stage
 from standfast.process import ScratchFolder
 from standfast.testing import ControlPlane
 
 Replay = Callable[[Stage], Awaitable[None]]
 
-REPLAYS: dict[str, Replay] = {"handover": handover.replay, "stale-lock": stale_lock.replay}
+REPLAYS: dict[str, Replay] = {
+    "handover": handover.replay,
+    "stale-lock": stale_lock.replay,
+    "lost-event": lost_event.replay,
+}
 
 
 def show(replays: Sequence[Replay]) -> int:

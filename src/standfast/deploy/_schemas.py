@@ -22,6 +22,7 @@ from standfast.support.errors import UsageError
 
 _KEEP_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
 _INT_OR_STRING = "x-kubernetes-int-or-string"
+_RULES = "x-kubernetes-validations"
 _LIST_TYPE = "x-kubernetes-list-type"
 _LIST_KEYS = "x-kubernetes-list-map-keys"
 
@@ -240,7 +241,8 @@ def _object(node: info.StructType | info.DataclassType | info.TypedDictType, pla
             inner = replace(inner, in_status=True)
         properties[field.encode_name] = schema = _property(cls, field, inner)
         implied_spec = part == "spec" and isinstance(field.default_factory, EmptyPart)
-        if field.required or (implied_spec and not _can_make(field.default_factory)):
+        # An empty spec may break a rule, and an absent one would escape it.
+        if field.required or (implied_spec and (_RULES in schema or not _can_make(field.default_factory))):
             required.append(field.encode_name)
         elif implied_spec and not place.in_status:
             schema.setdefault("default", {})  # so that the defaults inside it apply

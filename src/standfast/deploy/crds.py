@@ -1,5 +1,6 @@
 """The CustomResourceDefinition of a user's kind."""
 
+import re
 from collections.abc import Iterable
 
 from standfast.deploy._schemas import schema_of
@@ -68,12 +69,36 @@ def _version(cls: type[Resource]) -> Json:
     status = part_type(cls, "status")
     if status is not None:
         version["subresources"] = {"status": {}}
+    columns = [_column(cls, schema, heading, path) for heading, path in kind_of(cls).columns]
     if isinstance(status, type) and issubclass(status, Status):
         # The runtime must be able to report on an object before any handler has filled in the rest.
         schema["properties"]["status"].pop("required", None)
-        version["additionalPrinterColumns"] = [
+        columns += [
             {"name": "Ready", "type": "string", "jsonPath": f"{_READY}.status"},
             {"name": "Reason", "type": "string", "jsonPath": f"{_READY}.reason"},
-            {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
         ]
+    if columns:
+        age = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
+        version["additionalPrinterColumns"] = [*columns, age]
     return version
+
+
+def _column(cls: type[Resource], schema: Json, heading: str, path: str) -> Json:
+    """Its type is the field's. The server would show a wrong path as an empty column, and say nothing."""
+    names = re.sub(r"\[[^]]*\]", ".[]", str(path)).split(".")
+    if names[0] or len(names) < 2:
+        raise UsageError(f'{cls.__name__}: the column {heading!r} needs a path such as ".spec.size".')
+    for name in names[1:]:
+        if "properties" in schema and name not in schema["properties"]:
+            raise UsageError(
+                f"{cls.__name__}: the column {heading!r} shows {path}, but there is no field {name!r}. "
+                f"Use one of these wire names: {', '.join(schema['properties'])}."
+            )
+        inner = schema.get("items") or schema.get("additionalProperties") or {}
+        schema = schema.get("properties", {}).get(name, inner)
+    shown_as = schema["type"] if schema.get("type") in ("integer", "number", "boolean") else "string"
+    return {
+        "name": heading,
+        "type": "date" if schema.get("format") == "date-time" else shown_as,
+        "jsonPath": path,
+    }

@@ -19,6 +19,7 @@ class Kind:
     plural: str
     scope: Scope = "Namespaced"
     short_names: tuple[str, ...] = field(default=(), compare=False)
+    columns: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # heading and JSON path
 
     @property
     def api_version(self) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -76,6 +76,7 @@ class ResourceMeta(ModelMeta):
         plural: str | None = None,
         short_names: Iterable[str] = (),
         scope: Scope = "Namespaced",
+        columns: Mapping[str, str] | None = None,
         **options: Any,
     ) -> "ResourceMeta":
         if (group is None) != (version is None):
@@ -83,7 +84,12 @@ class ResourceMeta(ModelMeta):
         if group is not None and version is not None:
             kind = kind or name
             shorts = (short_names,) if isinstance(short_names, str) else tuple(short_names)
-            namespace["__kind__"] = Kind(group, version, kind, plural or plural_of(kind), scope, shorts)
+            if not isinstance(columns, Mapping | None):
+                raise UsageError(f'{name}: columns= takes a dict, as in columns={{"Size": ".spec.size"}}.')
+            shown = tuple((columns or {}).items())
+            namespace["__kind__"] = Kind(
+                group, version, kind, plural or plural_of(kind), scope, shorts, shown
+            )
             namespace["__kind__"].check()
 
         def empty(part: str) -> Any:
@@ -103,8 +109,8 @@ class Resource(Model, metaclass=ResourceMeta):
             spec: WidgetSpec
             status: WidgetStatus
 
-    The class also takes `kind=`, `plural=`, `short_names=` and `scope="Cluster"`. Where an object has no
-    `spec` or `status`, it gets an empty one.
+    The class also takes `kind=`, `plural=`, `short_names=`, `scope="Cluster"` and `columns=`. Where an
+    object has no `spec` or `status`, it gets an empty one.
     """
 
     metadata: ObjectMeta = field(default_factory=ObjectMeta)

@@ -109,6 +109,10 @@ class TaskContext(Generic[State]):
         """Runs blocking code in a thread. The lock is not released until that thread has ended."""
         return await asyncio.to_thread(function, *args, **kwargs)
 
+    def check_fence(self) -> None:
+        """Raises `LeadershipLost` unless this replica still leads. Call it just before an outside effect."""
+        self._runtime.term.fence.check()
+
     def _view(self, cls: type[Resource]) -> View:
         kind = kind_of(cls)
         if view := self._runtime.related.get(kind) or self._runtime.primaries.get(kind):

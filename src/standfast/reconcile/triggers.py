@@ -4,10 +4,11 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 
-from standfast.cache.entry import Entry
+from standfast.cache.entry import Entry, meta_of
 from standfast.cache.index import Index
 from standfast.cache.store import Listener
 from standfast.client.address import Key, key_for
+from standfast.client.selectors import Selector
 from standfast.kinds._kind import Kind
 from standfast.kinds._resource import Resource, kind_of
 from standfast.kinds._wire import decode
@@ -26,6 +27,8 @@ class Triggers:
         self._refs = [watch for watch in declared.watches if isinstance(watch, Ref)]
         self._referrers: Index[tuple[Kind, Key]] = Index()
         self._followers: Index[tuple[Kind, Key]] = Index()
+        self._selectors: dict[Key, list[tuple[Kind, Selector]]] = {}
+        self._selecting: Index[tuple[Kind, str]] = Index()  # by the namespace that they select in
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -33,8 +36,11 @@ class Triggers:
         for kind in map(kind_of, self._declared.owns):
             listeners.append((kind, functools.partial(self._child_changed, kind)))
         for watch in self._declared.watches:
-            react = self._referent_changed if isinstance(watch, Ref) else self._mapped_changed
-            listeners.append((kind_of(watch.kind), functools.partial(react, watch)))
+            kind = kind_of(watch.kind)
+            if isinstance(watch, Ref):
+                listeners.append((kind, functools.partial(self._referent_changed, kind)))
+            else:
+                listeners.append((kind, functools.partial(self._mapped_changed, watch)))
         with contextlib.ExitStack() as stack:
             for kind, listener in listeners:
                 self._runtime.related[kind].subscribe(listener)
@@ -48,10 +54,14 @@ class Triggers:
         """
         self._followers.file(key, ())
         if self._refs:
-            referents = [(kind_of(ref.kind), ref.names(obj)) for ref in self._refs]
+            referents = [(kind_of(ref.kind), ref.names(obj)) for ref in self._refs if ref.names]
             self._referrers.file(
                 key,
                 [(kind, each) for kind, names in referents for each in keys_of(kind, names, key.namespace)],
+            )
+            given = [(kind_of(ref.kind), ref.labels(obj)) for ref in self._refs if ref.labels]
+            self._select(
+                key, [(kind, Selector.parse(labels)) for kind, labels in given if labels is not None]
             )
 
     def follow(self, primary: Key, kind: Kind, key: Key) -> None:
@@ -60,6 +70,14 @@ class Triggers:
     def forget(self, key: Key) -> None:
         self._referrers.file(key, ())
         self._followers.file(key, ())
+        self._select(key, [])
+
+    def _select(self, key: Key, selectors: list[tuple[Kind, Selector]]) -> None:
+        self._selecting.file(key, [(kind, key.namespace if kind.namespaced else "") for kind, _ in selectors])
+        if selectors:
+            self._selectors[key] = selectors
+        else:
+            self._selectors.pop(key, None)
 
     def _child_changed(self, kind: Kind, key: Key, old: Entry | None, new: Entry | None) -> None:
         primary = self._declared.kind
@@ -73,11 +91,19 @@ class Triggers:
             for follower in followers:
                 self._trigger(follower)
 
-    def _referent_changed(self, ref: Ref | Mapper, key: Key, old: Entry | None, new: Entry | None) -> None:
-        for referrer in self._referrers.find((kind_of(ref.kind), key)):
+    def _referent_changed(self, kind: Kind, key: Key, old: Entry | None, new: Entry | None) -> None:
+        for referrer in self._referrers.find((kind, key)):
             self._trigger(referrer)
+        if selecting := [
+            each for where in {"", key.namespace} for each in self._selecting.find((kind, where))
+        ]:
+            states = [meta_of(entry.raw).labels or {} for entry in (old, new) if entry]
+            for primary in selecting:
+                selectors = [selector for of, selector in self._selectors[primary] if of == kind]
+                if any(selector.matches(labels) for selector in selectors for labels in states):
+                    self._trigger(primary)
 
-    def _mapped_changed(self, mapper: Ref | Mapper, key: Key, old: Entry | None, new: Entry | None) -> None:
+    def _mapped_changed(self, mapper: Mapper, key: Key, old: Entry | None, new: Entry | None) -> None:
         for entry in filter(None, (old, new)):
             try:
                 names = mapper.names(decode(mapper.kind, entry.raw))

@@ -3,10 +3,11 @@
 import inspect
 import typing
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from standfast.client.address import Key, key_for
+from standfast.client.selectors import Labels
 from standfast.kinds._kind import Kind
 from standfast.kinds._resource import Resource, kind_of
 from standfast.support.errors import UsageError
@@ -20,10 +21,14 @@ NamesOf = Callable[[Any], Names]
 
 @dataclass(frozen=True)
 class Ref:
-    """The objects of `kind` that a primary refers to: `Ref(Secret, lambda site: [site.spec.tls_secret])`."""
+    """The objects of `kind` that a primary refers to: `Ref(Secret, lambda site: [site.spec.tls_secret])`.
+
+    Or those in its namespace that it selects: `Ref(Pod, labels=lambda site: site.spec.pod_labels)`.
+    """
 
     kind: type[Resource]
-    names: NamesOf
+    names: NamesOf | None = None
+    labels: Callable[[Any], Labels | None] | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -50,9 +55,10 @@ def understand_watch(watch: Watch) -> Ref | Mapper:
             "(Kind, object -> primaries' names), or such a function with its parameter annotated as the Kind."
         )
     kind_of(understood.kind)
-    if not callable(understood.names) or inspect.iscoroutinefunction(understood.names):
+    functions = [each for each in (understood.names, getattr(understood, "labels", None)) if each is not None]
+    if not functions or not all(map(callable, functions)) or any(map(inspect.iscoroutinefunction, functions)):
         raise UsageError(
-            f"The watch of {understood.kind.__name__} needs a plain function that returns names."
+            f"The watch of {understood.kind.__name__} needs a plain function that returns names or labels."
         )
     return understood
 

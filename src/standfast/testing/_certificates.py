@@ -35,14 +35,15 @@ class Authority:
             .add_extension(_SIGNS_CERTIFICATES, critical=True)
         )
 
-    def issue_for_loopback_server(self) -> tuple[bytes, bytes]:
+    def issue_for_loopback_server(self, *, also_client: bool = False) -> tuple[bytes, bytes]:
         key = _new_key()
         subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "kube-apiserver")])
         names = [x509.IPAddress(ip_address("127.0.0.1")), x509.DNSName("localhost")]
+        uses = [ExtendedKeyUsageOID.SERVER_AUTH, *([ExtendedKeyUsageOID.CLIENT_AUTH] if also_client else [])]
         draft = (
             self._draft(subject, key)
             .add_extension(x509.SubjectAlternativeName(names), critical=False)
-            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+            .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
         )
         return self._sign(draft), _as_pem(key)
 

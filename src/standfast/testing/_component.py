@@ -18,7 +18,7 @@ class Component:
         self._log = folder.path / f"{self.name}.log"
         self._log.write_bytes(b"")
         self.process = ChildProcess(
-            [program, *flags], stdout=self._log, stderr=self._log, env=_environment(), cwd=folder
+            [program, *flags], stdout=self._log, stderr=self._log, env=clean_environment(), cwd=folder
         )
 
     def obituary(self) -> str | None:
@@ -42,7 +42,7 @@ class Component:
         return [line[:_LONGEST_LINE] for line in text.splitlines() if line.strip()][-_TAIL_LINES:]
 
 
-def _environment() -> dict[str, str]:
+def clean_environment() -> dict[str, str]:
     """Ours, less what is meant for another cluster or etcd, or would send traffic through a proxy."""
     environment = {
         name: value

@@ -1,0 +1,1 @@
+"""Ready-made operators, written against the public API alone."""
