@@ -81,8 +81,11 @@ async def test_a_missing_or_wrong_secret_is_reported_and_a_renewed_one_is_used(s
 async def test_configmaps_are_repaired_and_the_users_own_are_left_alone(site, run, client, writes):
     await client.create(ConfigMap(metadata=ObjectMeta(name="main-a"), data={"ETCD_NAME": "a"}))
     a, b = site.etcd.entry("a"), site.etcd.entry("b")
+    await client.create(ConfigMap(metadata=ObjectMeta(name="main-b")))
     async with run(operator):
         await site.ask_for("ab")
+        assert "Delete it, or start b yourself" in await site.says("ConfigMapInTheWay")
+        await client.delete(ConfigMap, "main-b")
         await site.becomes("LearnerNotStarted")
         assert (await client.get(ConfigMap, "main-a")).data == {"ETCD_NAME": "a"}
         assert (await client.get(ConfigMap, "main-b")).data == {

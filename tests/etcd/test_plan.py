@@ -113,3 +113,26 @@ def test_a_healthy_member_goes_only_after_its_replacement_votes():
         cluster = after(cluster, step)
         cluster = replace(cluster, members=tuple(replace(each, problem="") for each in cluster.members))
     assert steps == [AddLearner, Promote, MoveLeadership, Remove]
+
+
+def test_a_healthy_member_stays_while_its_replacement_cannot_join():
+    cluster = Cluster((member(1), member(2), member(3), member(5, is_learner=True)), leader=2)
+    assert next_step(desire({2, 3, 4}), cluster, spared={5}).reason == "PodAbsent"
+
+
+def test_the_leader_is_the_last_of_the_surplus_to_go():
+    cluster = Cluster((member(1), member(2), member(3)), leader=1)
+    assert next_step(desire({3}), cluster) == Remove(member(2))
+
+
+def test_a_member_whose_pod_is_being_deleted_is_neither_added_nor_promoted():
+    first, second = desire({1, 2})
+    desired = [first, replace(second, may_join=False)]
+    assert next_step(desired, Cluster((member(1),), leader=1)) is None
+    with_learner = Cluster((member(1), member(2, is_learner=True)), leader=1)
+    assert "its Pod is being deleted" in next_step(desired, with_learner).message
+
+
+def test_leadership_moves_only_to_a_healthy_member():
+    cluster = Cluster((member(1), member(2, is_healthy=False), member(3), member(4)), leader=1)
+    assert next_step(desire({2, 3, 4}), cluster) == MoveLeadership(member(1), member(3))

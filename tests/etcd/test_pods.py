@@ -9,15 +9,16 @@ from standfast.controllers.etcd import operator
 from standfast.controllers.etcd.desired import desired_members, patience
 from standfast.controllers.etcd.kind import EtcdMembershipSpec, PodSelector, Tls
 from standfast.kinds import ObjectMeta
-from standfast.kinds.core_v1 import Container, ContainerPort, Pod, PodSpec, PodStatus
+from standfast.kinds.core_v1 import ConfigMap, Container, ContainerPort, Pod, PodSpec, PodStatus
 from tests.etcd.steps import manifest, voters
 
 LABELS = {"app": "etcd"}
 
 
-async def test_members_follow_pods_and_outlast_a_short_absence(site, run, client):
-    async def create_pod(name):
-        entry = site.etcd.entry(name)
+@pytest.fixture
+def create_pod(site, client):
+    async def create(name, member=None):
+        entry = site.etcd.entry(member or name)
         ports = [
             ContainerPort(name=role, container_port=int(entry[f"{role}URL"].rpartition(":")[2]))
             for role in ("peer", "client")
@@ -26,10 +27,16 @@ async def test_members_follow_pods_and_outlast_a_short_absence(site, run, client
         await client.create(Pod(metadata=ObjectMeta(name=name, labels=LABELS), spec=spec))
         await client.patch(Pod, name, {"status": {"podIP": "127.0.0.1"}}, subresource="status")
 
-    async def select(**options):
-        selector = {"matchLabels": LABELS, "peerPort": "peer", "clientPort": "client"}
-        await client.apply(manifest({"podSelector": selector | options}))
+    return create
 
+
+@pytest.fixture
+def select(client):
+    selector = {"matchLabels": LABELS, "peerPort": "peer", "clientPort": "client"}
+    return lambda **options: client.apply(manifest({"podSelector": selector | options}))
+
+
+async def test_members_follow_pods_and_outlast_a_short_absence(site, run, client, create_pod, select):
     async with run(operator), site.starting_members():
         await select()
         await site.becomes("NoPods")
@@ -51,6 +58,24 @@ async def test_members_follow_pods_and_outlast_a_short_absence(site, run, client
         await site.becomes("PodAbsent")
         await select(removeAfterSeconds=1)
         await site.becomes()
+    assert await site.etcd.roles("a") == voters("a")
+
+
+async def test_a_member_is_tied_to_its_pod_whatever_etcd_calls_it(site, run, client, create_pod, select):
+    await create_pod("etcd-0", member="a")
+    await create_pod("never-starts")
+    await create_pod("a", member="unrelated")
+    await client.patch(Pod, "a", {"metadata": {"labels": None}})
+    async with run(operator):
+        await select()
+        await site.becomes("LearnerNotStarted")
+        await client.delete(Pod, "etcd-0")
+        await site.shows(lambda status: status.members[0].absent_since, "the Pod to be missed", timeout=10)
+        assert await client.get(ConfigMap, "main-etcd-0")
+
+        await create_pod("etcd-0", member="a")
+        await client.patch(Pod, "never-starts", {"metadata": {"labels": None}})
+        await site.becomes(timeout=10)
     assert await site.etcd.roles("a") == voters("a")
 
 
@@ -76,6 +101,13 @@ def test_a_pods_address(given, options, peer_url):
         pod_selector=PodSelector(match_labels=LABELS, **options), tls=Tls(secret_name="s")
     )
     assert [each.peer_url for each in desired_members(spec, [given, pod(phase="Failed")])] == [peer_url]
+
+
+def test_a_pod_that_is_being_deleted_may_not_join():
+    leaving = pod()
+    leaving.metadata.deletion_timestamp = datetime(2026, 1, 1, tzinfo=UTC)
+    spec = EtcdMembershipSpec(pod_selector=PodSelector(match_labels=LABELS))
+    assert [desired_members(spec, [each])[0].may_join for each in (pod(), leaving)] == [True, False]
 
 
 @pytest.mark.parametrize("options", [{"address": "DNS"}, {"peer_port": "peer"}])

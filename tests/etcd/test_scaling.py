@@ -5,6 +5,7 @@ import signal
 import subprocess
 
 from standfast.controllers.etcd import EtcdMembership, operator
+from standfast.controllers.etcd.gateway import Gateway
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.support.waiting import running
 from standfast.testing._replica import eventually
@@ -161,3 +162,18 @@ async def test_a_thawed_leader_changes_nothing(site, fleet):
     frozen.send_signal(signal.SIGCONT)
     outcome = await eventually(lambda: (fleet.folder / "freezing").read_text())
     assert (outcome, await site.etcd.roles("a")) == ("LeadershipLost", voters("a"))
+
+
+async def test_the_cluster_id_is_stored_before_the_first_change(site, run, client, monkeypatch):
+    add_learner, stored = Gateway.add_learner, []
+
+    async def noting(*arguments):
+        stored.append((await client.get(EtcdMembership, "main")).status.cluster_id)
+        await add_learner(*arguments)
+
+    monkeypatch.setattr(Gateway, "add_learner", noting)
+    async with run(operator):
+        await site.ask_for("ab")
+        pinned = (await site.becomes("LearnerNotStarted")).status.cluster_id
+    assert pinned
+    assert stored[0] == pinned

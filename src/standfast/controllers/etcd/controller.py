@@ -74,7 +74,7 @@ async def keep_membership(membership: EtcdMembership, ctx: Context) -> None:
         if not status.cluster_id:
             status.cluster_id = cluster_id  # stored by a pass of its own, before any change
             raise Waiting("ClusterFound", f"Found the cluster {cluster_id}.", after=0)
-        await settings.publish(ctx, name, desired, cluster)
+        await settings.publish(ctx, name, desired, cluster, [each.name for each in status.members or ()])
         match next_step(desired, cluster, spared):
             case None:
                 return
@@ -110,19 +110,20 @@ def _record(
 ) -> set[int]:
     """Puts the members in the status, and returns those whose Pod still has time to come back."""
     now, selector = datetime.now(UTC), membership.spec.pod_selector
+    names = {each.id: each.name for each in membership.status.members or ()}
     spared, shown = set(), []
     for member in cluster.members:
         wish, absent_since = desired_for(member, desired), None
+        # As last desired, since a Pod need not be called what etcd calls its member.
+        name = wish.name if wish else names.get(f"{member.id:x}") or member.name
         if selector and not wish:
             before = absences.get(f"{member.id:x}")
-            is_spared, absent_since = patience(
-                member.name, before, selector, lambda pod: ctx.get(Pod, pod), now
-            )
+            is_spared, absent_since = patience(name, before, selector, lambda pod: ctx.get(Pod, pod), now)
             spared |= {member.id} if is_spared else set()
         shown.append(
             MemberStatus(
                 id=f"{member.id:x}",
-                name=wish.name if wish else member.name,
+                name=name,
                 peer_url=",".join(member.peer_urls),
                 client_url=next(iter(member.answers_at), wish.client_url if wish else None),
                 role="Learner" if member.is_learner else "Voter",

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from standfast import Context, Stalled
+from standfast import Context, Stalled, Waiting
 from standfast.controllers.etcd.plan import Cluster, Desired, Member, desired_for
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap
@@ -18,24 +18,28 @@ def check_names(owner: str, desired: Sequence[Desired]) -> None:
             raise Stalled("InvalidSpec", message)
 
 
-async def publish(ctx: Context, owner: str, desired: Sequence[Desired], cluster: Cluster) -> None:
+async def publish(
+    ctx: Context, owner: str, desired: Sequence[Desired], cluster: Cluster, member_names: Sequence[str]
+) -> None:
     """Each is kept current, as etcd refuses a start whose initial cluster is not the present one."""
-    keep = set()
     for member in cluster.members:
         wish = desired_for(member, desired)
-        name = f"{owner}-{wish.name if wish else member.name}"
-        keep.add(name)
         if wish is None:
             continue
+        name = f"{owner}-{wish.name}"
         existing = ctx.get(ConfigMap, name)
         was_ours = existing is not None and existing.metadata.annotations.get(_MADE_FOR) == owner
-        if existing and not was_ours and member.name:
-            continue  # the user's own, with which they started this member
+        if existing and not was_ours:
+            if member.name:
+                continue  # the user's own, with which they started this member
+            message = f"The ConfigMap {name} is someone else's. Delete it, or start {wish.name} yourself."
+            raise Waiting("ConfigMapInTheWay", message, after=1)
         metadata = ObjectMeta(name=name, annotations={_MADE_FOR: owner})
         await ctx.apply(
             ConfigMap(metadata=metadata, data=_settings(member, wish, desired, cluster)), adopt=was_ours
         )
     if cluster.has_quorum:  # or the list may be an old one
+        keep = {f"{owner}-{name}" for name in member_names}
         for child in ctx.children(ConfigMap):
             if child.metadata.name not in keep:
                 await ctx.client.delete(child)
