@@ -10,8 +10,9 @@ PUBLIC = {
     "standfast.client": "AlreadyExists ApiError Change Client Conflict Forbidden Invalid KindNotServed "
     "NotFound Unavailable tls_context",
     "standfast.controllers.etcd": "EtcdMembership operator",
+    "standfast.controllers.templates": "ClusterTemplateConfig TemplateConfig operator_for",
     "standfast.kinds": "Condition InvalidObject Model ObjectMeta OwnerReference Resource Status "
-    "immutable keyed_by rule",
+    "immutable keyed_by kind_named kind_of rule",
     "standfast.testing": "ControlPlane",
 }
 

@@ -43,7 +43,7 @@ def refusal(folder, *arguments):
         ([WEBSITE, "--listen=8080"], "Write HOST:PORT"),
         (["absent.py"], "does not exist"),
         (["absent.module"], "no file or module"),
-        (["."], "is a folder"),
+        (["."], "has no operator.yaml"),
     ],
 )
 def test_a_wrong_call_gets_one_clear_line(tmp_path, arguments, message):

@@ -18,9 +18,9 @@ def die_after(cls, method, name_step):
     original = getattr(cls, method)
 
     @functools.wraps(original)
-    async def mortal(self, *arguments):
+    async def mortal(self, *arguments, **options):
         async with one_at_a_time:
-            result = await original(self, *arguments)
+            result = await original(self, *arguments, **options)
             if step := name_step(self, *arguments):
                 with Path(os.environ["TEST_FOLDER"], "steps").open("a") as steps:
                     print(step, file=steps)

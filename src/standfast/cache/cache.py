@@ -29,6 +29,7 @@ class Cache:
         self._namespaces = namespaces
         self._informers: dict[Kind, dict[Scope, Informer]] = {}
         self._views: dict[tuple[Scope, ...], View] = {}
+        self._guessed: dict[Kind, View] = {}
         self._health = Pulse()
         self._discovery_problem: str | None = None
 
@@ -41,6 +42,8 @@ class Cache:
         finalizer: str = "",
     ) -> View:
         """Declares a need, before `run`. An object that holds `finalizer` is exempt from `labels`."""
+        if kind.is_guess:
+            return self._guessed.setdefault(kind, View(kind, {}))
         if not (finalizer and labels):  # then the server can do all the choosing
             selector, labels, finalizer = selector & labels, EVERYTHING, ""
         namespaces = self._namespaces if kind.namespaced and self._namespaces else [""]
@@ -57,7 +60,8 @@ class Cache:
         """Why the cache cannot be relied on just now."""
         if self._discovery_problem:
             return [self._discovery_problem]
-        return [informer.problem for informer in self._all() if informer.problem]
+        unknown = [f"Looking up {kind.name}." for kind in list(self._guessed)]
+        return unknown or [informer.problem for informer in self._all() if informer.problem]
 
     async def run(self) -> None:
         await self._confirm_kinds()
@@ -121,10 +125,10 @@ class Cache:
 
     async def _confirm_kinds(self) -> None:
         failures = 0
-        for kind in self._informers:
+        for kind in [*self._informers, *self._guessed]:
             while True:
                 try:
-                    await self._api.discovery.confirm(kind)
+                    await (self._look_up(kind) if kind.is_guess else self._api.discovery.confirm(kind))
                     break
                 except ApiError as error:
                     if str(error) != self._discovery_problem:
@@ -133,6 +137,11 @@ class Cache:
                     failures += 1
                     await asyncio.sleep(jittered(backoff(failures, first=0.2, limit=2.0)))
         self._discovery_problem = None
+
+    async def _look_up(self, kind: Kind) -> None:
+        served = await self._api.discovery.find(kind.api_version, kind.name, fresh=True)
+        self._guessed[kind].become(self.view(served.kind))
+        del self._guessed[kind]
 
     def _all(self) -> list[Informer]:
         return [informer for scopes in self._informers.values() for informer in scopes.values()]

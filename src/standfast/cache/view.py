@@ -17,6 +17,10 @@ class View:
         self._stores = stores
         self._by_controller: Index[str] | None = None
 
+    def become(self, other: "View") -> None:
+        """For a kind that had to be looked up first. Nobody has subscribed yet."""
+        self.kind, self._stores = other.kind, other._stores
+
     def covers(self, namespace: str) -> bool:
         return "" in self._stores or namespace in self._stores
 

@@ -19,9 +19,9 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def run(options: argparse.Namespace) -> int:
-    from standfast.testing._extra import require_extra
+    from standfast.support.extras import require_extra
 
-    require_extra("rich")
+    require_extra("cluster", "rich")
     from standfast.demo.show import REPLAYS, show
 
     if unknown := [name for name in options.only if name not in REPLAYS]:

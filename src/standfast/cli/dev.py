@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from standfast.cli.target import is_template_folder
 from standfast.client import Client
 from standfast.deploy.crds import crds_for
 from standfast.deploy.install import install_crds
@@ -18,8 +19,14 @@ log = logging.getLogger("standfast")
 
 
 @contextlib.contextmanager
-def development_cluster(classes: Sequence[type[Resource]], namespaces: Sequence[str]) -> Iterator[Path]:
+def development_cluster(
+    target: str, classes: Sequence[type[Resource]], namespaces: Sequence[str]
+) -> Iterator[Path]:
     crds = crds_for(classes)  # first, so that a wrong class is reported at once
+    if is_template_folder(target):
+        from standfast.controllers.templates.folder import read_crds
+
+        crds += read_crds(Path(target))
 
     async def prepare(kubeconfig: Path) -> None:
         async with Client(kubeconfig) as client:

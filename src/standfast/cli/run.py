@@ -19,7 +19,9 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     parser = commands.add_parser(
         "run", help="run an operator", description="Runs one replica of an operator."
     )
-    parser.add_argument("target", metavar="TARGET", help="a Python file or module with one Operator")
+    parser.add_argument(
+        "target", metavar="TARGET", help="a Python file or module with one Operator, or a template folder"
+    )
     parser.add_argument("--dev", action="store_true", help="start a local control plane and install the CRDs")
     parser.add_argument(
         "-n", "--namespace", action="append", default=[], metavar="NAME", help="may repeat (default: all)"
@@ -68,7 +70,7 @@ def run(options: argparse.Namespace) -> int:
             from standfast.cli.dev import development_cluster
 
             wanted = [*namespaces, *filter(None, [settings.lock.namespace])]
-            kubeconfig = stack.enter_context(development_cluster(declared.classes, wanted))
+            kubeconfig = stack.enter_context(development_cluster(options.target, declared.classes, wanted))
         return serve(declared, load_config(kubeconfig, options.context), settings, listener)
 
 

@@ -1,7 +1,8 @@
-"""Finding the `Operator` in a TARGET: a Python file or a module."""
+"""Finding the `Operator` in a TARGET: a Python file, a module or a template folder."""
 
 import importlib
 import importlib.util
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -17,6 +18,10 @@ _NOT_THE_USERS = ("<frozen", str(Path(standfast.__file__).parent), str(Path(impo
 
 def load_target(target: str) -> Declarations:
     """`target` may end in `:name`, to pick one of several operators."""
+    if is_template_folder(target):
+        from standfast.controllers.templates import operator_for
+
+        return declarations_of(operator_for(target))
     source, _, attribute = target.rpartition(":")
     if not (source and attribute.isidentifier()):
         source, attribute = target, ""
@@ -39,13 +44,16 @@ def load_target(target: str) -> Declarations:
     return declared
 
 
+def is_template_folder(target: str) -> bool:
+    """Any folder but a Python package."""
+    return bool(target) and os.path.isdir(target) and not Path(target, "__init__.py").is_file()  # noqa: PTH112
+
+
 def _load(source: str) -> ModuleType:
     is_file = source.endswith(".py") or not all(part.isidentifier() for part in source.split("."))
     if is_file and not Path(source).is_file():
         what = "is a folder" if Path(source).is_dir() else "does not exist"
-        raise UsageError(
-            f"{source!r} {what}. TARGET is a Python file, such as widgets.py, or a module's name."
-        )
+        raise UsageError(f"{source!r} {what}. TARGET is a Python file, a module's name or a template folder.")
     try:
         return _load_file(Path(source).resolve()) if is_file else _load_module(source)
     except SyntaxError as error:

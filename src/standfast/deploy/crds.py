@@ -51,7 +51,7 @@ def crds_for(classes: Iterable[type[Resource]]) -> list[Json]:
     """One CRD for each kind that is not built in. Of several classes for one kind, the first counts."""
     first: dict[str, type[Resource]] = {}
     for cls in classes:
-        if not is_built_in(cls):
+        if not is_built_in(cls) and not kind_of(cls).is_guess:
             first.setdefault(kind_of(cls).resource, cls)
     return [crd_for(cls) for cls in first.values()]
 

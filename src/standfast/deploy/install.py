@@ -12,9 +12,8 @@ _TIMEOUT = 30.0
 
 async def install_crds(client: Client, crds: Sequence[Json]) -> None:
     """Returns once the server serves them."""
-    for crd in crds:
-        await client.apply(crd)
-    missing = {(crd["spec"]["group"], crd["spec"]["names"]["plural"]) for crd in crds}
+    stored = [await client.apply(crd) for crd in crds]
+    missing = {(crd["spec"]["group"], crd["spec"]["names"]["plural"]) for crd in stored}
     try:
         async with asyncio.timeout(_TIMEOUT):
             while missing := missing - {(kind.group, kind.plural) for kind in await client.discover()}:  # noqa: ASYNC110

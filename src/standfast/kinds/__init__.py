@@ -2,7 +2,8 @@
 
 from standfast.kinds._markers import immutable, keyed_by, rule
 from standfast.kinds._model import Model
-from standfast.kinds._resource import Condition, ObjectMeta, OwnerReference, Resource, Status
+from standfast.kinds._named import kind_named
+from standfast.kinds._resource import Condition, ObjectMeta, OwnerReference, Resource, Status, kind_of
 from standfast.kinds._wire import InvalidObject
 
 __all__ = [
@@ -15,5 +16,7 @@ __all__ = [
     "Status",
     "immutable",
     "keyed_by",
+    "kind_named",
+    "kind_of",
     "rule",
 ]

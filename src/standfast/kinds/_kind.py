@@ -16,10 +16,11 @@ class Kind:
     group: str
     version: str
     name: str
-    plural: str
-    scope: Scope = "Namespaced"
+    plural: str = field(compare=False)
+    scope: Scope = field(default="Namespaced", compare=False)
     short_names: tuple[str, ...] = field(default=(), compare=False)
     columns: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # heading and JSON path
+    is_guess: bool = field(default=False, compare=False)  # only the server knows the plural and the scope
 
     @property
     def api_version(self) -> str:

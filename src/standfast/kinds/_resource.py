@@ -117,6 +117,7 @@ class Resource(Model, metaclass=ResourceMeta):
 
 
 def kind_of(cls: object) -> Kind:
+    """A class's `group`, `version`, `api_version`, `name`, `plural` and `namespaced`."""
     kind = getattr(cls, "__kind__", None)
     if not isinstance(cls, type) or not isinstance(kind, Kind):
         raise UsageError(

@@ -31,6 +31,8 @@ def check_class(cls: type[Resource], role: str) -> None:
     if inspect.isfunction(cls):
         raise UsageError(f"@operator.{role} needs the kind, as in @operator.{role}(Widget).")
     check_readable(cls)
+    if kind_of(cls).is_guess:
+        raise UsageError(f"@operator.{role} needs a class with the fields of {cls.__name__}. Declare one.")
     status = part_type(cls, "status")
     if isinstance(status, type) and issubclass(status, msgspec.Struct):
         for field in msgspec.structs.fields(status):

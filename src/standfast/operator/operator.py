@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, overload
 
@@ -86,19 +86,28 @@ class Operator(Generic[State]):
         timeout: float = 300,
         workers: int = 16,
         prune: bool = False,
+        fields: Mapping[str, object] | None = None,
+        version: str | None = None,
     ) -> Decorator[R, State]:
         """Runs the handler on each object of `kind`: at start, on each change, and every `resync` seconds.
 
         A change to one of its children of an `owns` kind, or to an object that `watches` leads from, also
-        brings a pass. `reads` kinds are only cached. `labels` selects among objects of `kind`. With `prune`,
-        children that a successful pass did not apply are deleted.
+        brings a pass. `reads` kinds are only cached. `labels` and `fields` select among objects of `kind`.
+        With `prune`, children that a successful pass did not apply are deleted. With `version`, the handler
+        runs only on objects whose `spec.version` is that, and their children are stamped with it.
         """
         check_class(kind, "reconcile")
         if isinstance(workers, bool) or not isinstance(workers, int) or workers < 1:
             raise UsageError(f"workers must be a whole number, 1 or more, not {workers!r}.")
         if not isinstance(watches, Iterable) or isinstance(watches, str | dict):
             raise UsageError("watches= takes a list, as in watches=[Ref(Secret, secret_names)].")
+        if not isinstance(fields, Mapping | None):
+            raise UsageError('fields= takes a dict of wire names, as in fields={"spec.className": "mine"}.')
+        if version is not None and not (isinstance(version, str) and version):
+            raise UsageError(f'version= takes text, as in version="4.2", not {version!r}.')
         options: dict[str, Any] = {
+            "fields": fields,
+            "version": version,
             "owns": kinds_in("owns", owns),
             "watches": tuple(map(understand_watch, watches)),
             "reads": kinds_in("reads", reads),

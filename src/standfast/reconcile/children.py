@@ -1,6 +1,7 @@
 """The objects that one pass applies, creates and prunes."""
 
 import contextlib
+import functools
 import hashlib
 from collections.abc import Callable, Iterable
 
@@ -13,11 +14,13 @@ from standfast.client.manifests import Manifest, for_apply, locate
 from standfast.kinds._kind import Kind
 from standfast.kinds._wire import Json, parse
 from standfast.reconcile.applied import is_applied, without_nulls
+from standfast.reconcile.declaration import Declaration
 from standfast.reconcile.memory import Memory
 from standfast.reconcile.object_log import ObjectLog
 from standfast.reconcile.outcomes import Stalled
 from standfast.reconcile.runtime import Runtime
 from standfast.support.errors import UsageError
+from standfast.support.versions import VERSION_ANNOTATION
 
 _ATTEMPTS = 8
 # No object has this version. The server ignores it when creating, so it means "only if absent".
@@ -28,7 +31,7 @@ class Children:
     def __init__(
         self,
         runtime: Runtime,
-        owner_kind: Kind,
+        declared: Declaration,
         owner: Meta,
         memory: Memory,
         log: ObjectLog,
@@ -36,26 +39,28 @@ class Children:
     ) -> None:
         """`follow` asks for a pass when an object changes that does not name this owner."""
         self._runtime = runtime
-        self._owner_kind = owner_kind
+        self._owner_kind = declared.kind
+        self._version = declared.version
         self._owner = owner
         self._memory = memory
         self._log = log
         self._follow = follow
         self._wanted: set[tuple[str, Key]] = set()
 
-    async def apply(self, obj: Manifest, *, owned: bool, adopt: bool) -> bytes:
+    async def apply(self, obj: Manifest, *, owned: bool, adopt: bool, dry_run: bool = False) -> bytes:
         kind, key, body = await self._prepare(obj, owned)
+        apply_over = functools.partial(self._apply_over, owned=owned, adopt=adopt, dry_run=dry_run)
         live = await self._current(kind, key)
         if owned and live and not self._controls(meta_of(live)):
             live = await self._look_again(kind, key)  # no refusal on the word of a cache that may lag
         for _ in range(_ATTEMPTS - 1):
             try:
-                return await self._apply_over(live, kind, key, body, owned, adopt)
+                return await apply_over(live, kind, key, body)
             except (Conflict, Invalid) as error:
                 if isinstance(error, Invalid) and "metadata.uid" not in str(error):
                     raise
                 live = await self._look_again(kind, key)
-        return await self._apply_over(live, kind, key, body, owned, adopt)
+        return await apply_over(live, kind, key, body)
 
     async def create_once(self, obj: Manifest, *, owned: bool) -> bytes:
         kind, key, body = await self._prepare(obj, owned)
@@ -72,8 +77,9 @@ class Children:
     async def prune(self, kinds: Iterable[Kind]) -> None:
         """Deletes what this operator made for this owner, and this pass did not ask for."""
         api = self._runtime.api
-        for kind in kinds:
-            for key, entry in self._runtime.related[kind].controlled_by(self._owner.uid):
+        for view in (self._runtime.related[kind] for kind in kinds):
+            kind = view.kind
+            for key, entry in view.controlled_by(self._owner.uid):
                 if (kind.resource, key) in self._wanted:
                     continue
                 metadata = parse(entry.raw)["metadata"]
@@ -103,6 +109,10 @@ class Children:
         key = Key(key.namespace, metadata.setdefault("name", owner.name))
         for field in ("uid", "resourceVersion"):
             metadata.pop(field, None)
+        if self._version:
+            metadata["annotations"] = (metadata.get("annotations") or {}) | {
+                VERSION_ANNOTATION: self._version
+            }
         if kind.namespaced and not key.namespace:
             raise Stalled(
                 "NamespaceMissing", f"{kind.name} {key} needs metadata.namespace: its owner has none."
@@ -136,7 +146,7 @@ class Children:
         return child.controller is not None and child.controller.uid == self._owner.uid
 
     async def _apply_over(
-        self, live: bytes | None, kind: Kind, key: Key, body: Json, owned: bool, adopt: bool
+        self, live: bytes | None, kind: Kind, key: Key, body: Json, *, owned: bool, adopt: bool, dry_run: bool
     ) -> bytes:
         """The write carries what was checked as a precondition, so it cannot land on anything else."""
         api = self._runtime.api
@@ -152,7 +162,11 @@ class Children:
                 return live
             if is_applied(body, parse(live), api.field_manager):
                 return live
-        answer = await api.apply(kind, key, body | {"metadata": body["metadata"] | precondition})
+        answer = await api.apply(
+            kind, key, body | {"metadata": body["metadata"] | precondition}, dry_run=dry_run
+        )
+        if dry_run:
+            return answer
         result = parse(answer)
         if is_applied(body, result, api.field_manager):
             self._memory.applied.pop((kind, key), None)

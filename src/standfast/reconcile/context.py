@@ -6,7 +6,7 @@ import asyncio
 import base64
 import builtins
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, cast, overload
 
@@ -24,6 +24,7 @@ from standfast.kinds._wire import Json, R, decode, parse
 from standfast.reconcile.children import Children
 from standfast.reconcile.object_log import ObjectLog
 from standfast.reconcile.outcomes import checked_delay
+from standfast.reconcile.rehearsal import rehearse
 from standfast.reconcile.runtime import Runtime
 from standfast.reconcile.status_edit import StatusEdit
 from standfast.support.errors import UsageError
@@ -145,6 +146,13 @@ class Context(TaskContext[State]):
         that it does not control raises `Stalled`; `adopt` takes one that nobody controls.
         """
         return _as_given(obj, await self._children.apply(obj, owned=owned, adopt=adopt))
+
+    async def apply_all(self, objects: Iterable[Manifest], *, adopt: bool = False) -> None:
+        """Applies them all, but first dry-runs each that would change. Any refusal raises `Stalled` then."""
+        objects = builtins.list(objects)
+        await rehearse(self._children, objects, adopt=adopt)
+        for obj in objects:
+            await self._children.apply(obj, owned=True, adopt=adopt)
 
     @overload
     async def create_once(self, obj: R, *, owned: bool = True) -> R: ...

@@ -1,6 +1,6 @@
 """What an operator has declared for one kind."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -26,6 +26,8 @@ class Declaration:
     timeout: float = 300.0
     workers: int = 16
     prune: bool = False
+    fields: Mapping[str, object] | None = None
+    version: str | None = None
 
     @cached_property
     def kind(self) -> Kind:

@@ -7,11 +7,12 @@ from typing import Any
 from standfast.client.errors import Invalid
 from standfast.client.events import Notice
 from standfast.kinds._resource import Resource, kind_of
-from standfast.kinds._wire import InvalidObject, Json, decode, plain
+from standfast.kinds._wire import InvalidObject, Json, decode, parse, plain
 from standfast.leadership.fence import LeadershipLost
 from standfast.reconcile.children import Children
 from standfast.reconcile.context import Context, Requests
 from standfast.reconcile.declaration import Declaration, Handler
+from standfast.reconcile.gates import check_version, has_fields
 from standfast.reconcile.memory import Memory
 from standfast.reconcile.object_log import ObjectLog
 from standfast.reconcile.outcomes import Stalled
@@ -65,6 +66,8 @@ class Pass:
     def _has_work(self) -> bool:
         if self._is_deleting:
             return self.primary.has_finalizer
+        if self._declared.fields and not has_fields(parse(self.primary.raw), self._declared.fields):
+            return False
         # An object that no longer matches stays in the cache only to be finalized.
         return not self._declared.labels or self._declared.labels.matches(self.primary.meta.labels or {})
 
@@ -85,11 +88,15 @@ class Pass:
         if self._is_deleting and declared.finalize is None:
             self._log.warning("Removing a finalizer that this version of the operator has no handler for.")
             return
+        if declared.version and not self._is_deleting:
+            check_version(parse(self.primary.raw), declared.version)
         obj = self._decode()
         if declared.finalize and not self.primary.has_finalizer:
             if not await self.primary.add_finalizer():
                 self._came_too_late = True  # deleted before any work was done for it
                 return
+            if declared.version:  # it may have been edited meanwhile
+                check_version(parse(self.primary.raw), declared.version)
             obj = self._decode()
         handler = declared.finalize if self._is_deleting else declared.reconcile
         if handler:
@@ -104,9 +111,7 @@ class Pass:
     async def _call(self, handler: Handler, obj: Resource) -> None:
         declared, meta, edit = self._declared, self.primary.meta, self._requests.status
         self._triggers.begin_pass(meta.key, obj)
-        children = Children(
-            self._runtime, declared.kind, meta, self._memory, self._log, self._triggers.follow
-        )
+        children = Children(self._runtime, declared, meta, self._memory, self._log, self._triggers.follow)
         edit.stored = self.primary.status
         edit.before = edit.after = _status_of(obj)
         ready_before = _ready_of(obj) if declared.keeps_ready else None

@@ -54,12 +54,12 @@ class Triggers:
         """
         self._followers.file(key, ())
         if self._refs:
-            referents = [(kind_of(ref.kind), ref.names(obj)) for ref in self._refs if ref.names]
+            referents = [(self._served(ref), ref.names(obj)) for ref in self._refs if ref.names]
             self._referrers.file(
                 key,
                 [(kind, each) for kind, names in referents for each in keys_of(kind, names, key.namespace)],
             )
-            given = [(kind_of(ref.kind), ref.labels(obj)) for ref in self._refs if ref.labels]
+            given = [(self._served(ref), ref.labels(obj)) for ref in self._refs if ref.labels]
             self._select(
                 key, [(kind, Selector.parse(labels)) for kind, labels in given if labels is not None]
             )
@@ -71,6 +71,9 @@ class Triggers:
         self._referrers.file(key, ())
         self._followers.file(key, ())
         self._select(key, [])
+
+    def _served(self, ref: Ref) -> Kind:
+        return self._runtime.related[kind_of(ref.kind)].kind
 
     def _select(self, key: Key, selectors: list[tuple[Kind, Selector]]) -> None:
         self._selecting.file(key, [(kind, key.namespace if kind.namespaced else "") for kind, _ in selectors])

@@ -34,14 +34,14 @@ MOST_VALUES = 500_000
 _TAG = "tag:yaml.org,2002:"
 _TRUE = "y|Y|yes|Yes|YES|true|True|TRUE|on|On|ON"
 # How kubectl types an unquoted value. Unlike PyYAML it keeps dates and 12:30 as text, and reads 1e3.
-_UNQUOTED = {
+UNQUOTED = {
     "null": "~|null|Null|NULL|",
     "bool": f"{_TRUE}|n|N|no|No|NO|false|False|FALSE|off|Off|OFF",
     "int": r"[-+]?(?:0[xX][0-9a-fA-F]{1,16}|0[oO][0-7]{1,22}|0[bB][01]{1,64}|[0-9][0-9_]{0,63})",
     "float": r"[-+]?(?:\.[0-9]+|[0-9][0-9_]*(?:\.[0-9_]*)?)(?:[eE][-+]?[0-9]+)?",
     "merge": "<<",
 }
-_TAGS = {"scalar": {*_UNQUOTED, "str", "timestamp"}, "sequence": {"seq"}, "mapping": {"map"}}
+_TAGS = {"scalar": {*UNQUOTED, "str", "timestamp"}, "sequence": {"seq"}, "mapping": {"map"}}
 _NO_BREAK_SPACE = r"[ -]*(?:[\w./-]+:)?\xa0"
 _COMMON_MISTAKES = {
     _NO_BREAK_SPACE: "this line has a no-break space, as text from a web page may. Use plain spaces",
@@ -52,12 +52,19 @@ _TOO_DEEP = f"nesting passes the limit of {MOST_LEVELS} levels"
 _UNPRINTABLE = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]"
 
 
+@dataclass(frozen=True, slots=True)
+class StyledText:
+    text: str
+    style: str  # the quote, `|` or `>`; empty for none
+
+
 @dataclass(frozen=True)
 class Document:
     """One document of a file."""
 
     source: str
     _root: Node = field(repr=False)
+    _keeps_style: bool = False
 
     @property
     def line(self) -> int:
@@ -66,6 +73,10 @@ class Document:
     def data(self) -> Any:
         """Plain JSON values. Keys are always text, and what an alias repeats is a copy."""
         return self._build(self._root, None)
+
+    def styled_data(self) -> Any:
+        """Like `data`, with each value that is text as a `StyledText`."""
+        return Document(self.source, self._root, True).data()
 
     def convert(self, to: type[T]) -> T:
         """Fits the document to a msgspec type.
@@ -100,8 +111,8 @@ class Document:
         if tag == "null":
             return None
         if as_text or tag not in ("bool", "int", "float"):
-            return text
-        if not re.fullmatch(_UNQUOTED[tag], text):
+            return StyledText(text, getattr(node, "style", "") or "") if self._keeps_style else text
+        if not re.fullmatch(UNQUOTED[tag], text):
             raise _fault(self.source, _line(node), f"this value is not the !!{tag} that its tag says")
         if tag == "bool":
             return text in _TRUE.split("|")
@@ -264,7 +275,7 @@ def _loader() -> Any:
     import yaml
 
     loader: Any = type("Loader", (getattr(yaml, "CBaseLoader", yaml.BaseLoader),), {})
-    for tag, pattern in _UNQUOTED.items():
+    for tag, pattern in UNQUOTED.items():
         loader.add_implicit_resolver(_TAG + tag, re.compile(rf"(?:{pattern})\Z"), None)
     return loader
 

@@ -15,7 +15,7 @@ from typing import IO, Any
 from standfast.process import PIPE, ChildProcess, ScratchFolder, describe_exit
 from standfast.support.clock import now
 from standfast.support.errors import StandfastError, UsageError
-from standfast.testing._extra import require_extra
+from standfast.support.extras import require_extra
 from standfast.testing._progress import download_display, say
 
 PROGRAMS = ("etcd", "etcdctl", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
@@ -29,7 +29,7 @@ _LOCK_PAUSE = 0.1
 
 def install(version: str, prefix: Path) -> None:
     """Creates `prefix`, with `PROGRAMS` in its `bin`. One rename does it, so if it exists it is whole."""
-    require_extra("rattler", "rich")
+    require_extra("cluster", "rattler", "rich")
     cache, partial = prefix.parent, f"{prefix.name}.partial-"
     try:
         cache.mkdir(parents=True, exist_ok=True)

@@ -12,11 +12,11 @@ from typing import Self
 from standfast.process import ScratchFolder
 from standfast.support.clock import now
 from standfast.support.errors import StandfastError, UsageError
+from standfast.support.extras import require_extra
 from standfast.testing import _flags
 from standfast.testing._binaries import Binaries
 from standfast.testing._component import Component
 from standfast.testing._credentials import Credentials
-from standfast.testing._extra import require_extra
 
 _START_TIMEOUT = 120.0
 _PROBE_TIMEOUT = 2.0
@@ -82,7 +82,7 @@ class ControlPlane:
         """Returns once every component is ready and the `default` namespace exists."""
         if self._issued is not None:
             raise UsageError("This control plane is already running. Stop it first, or make another.")
-        require_extra("cryptography")
+        require_extra("cluster", "cryptography")
         self._binaries.require(self._programs())
         try:
             self._start_components()

@@ -1,0 +1,40 @@
+"""`standfast render`: what a template folder would apply."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import sys
+from pathlib import Path
+
+from standfast.leadership.settings import check_namespace
+
+
+def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = commands.add_parser(
+        "render",
+        help="print what a template folder renders",
+        description="Prints the manifests that a template folder renders for a config. It needs no cluster.",
+    )
+    parser.add_argument("folder", metavar="FOLDER", type=Path, help="the folder with operator.yaml")
+    parser.add_argument(
+        "files", metavar="CONFIG.yaml", type=Path, nargs="+", help="configs, and what they take values from"
+    )
+    parser.add_argument(
+        "-n",
+        "--namespace",
+        default="default",
+        metavar="NAME",
+        help="for objects that name none (default: default)",
+    )
+    parser.set_defaults(command=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    from standfast.controllers.templates.offline import render_files
+    from standfast.support.yaml_output import dump_documents
+
+    check_namespace(options.namespace)
+    manifests = asyncio.run(render_files(options.folder, options.files, options.namespace))
+    sys.stdout.buffer.write(dump_documents(manifests).encode())
+    return 0

@@ -1,0 +1,105 @@
+"""The operator that a folder stands for."""
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from standfast import Context, Operator, Ref, Stalled
+from standfast.client import ApiError
+from standfast.controllers.templates.folder import Folder, read_folder
+from standfast.controllers.templates.inputs import Holder, gather, located
+from standfast.controllers.templates.kind import ClusterTemplateConfig, Config, TemplateConfig
+from standfast.controllers.templates.renderer import Renderer
+from standfast.kinds import kind_named
+from standfast.kinds.core_v1 import ConfigMap, Secret
+from standfast.support.extras import require_extra
+
+HOLDERS: dict[str, type[Holder]] = {"Secret": Secret, "ConfigMap": ConfigMap}
+CONFIGS: dict[str, list[type[Config]]] = {
+    "Namespaced": [TemplateConfig],
+    "Cluster": [ClusterTemplateConfig],
+    "Both": [TemplateConfig, ClusterTemplateConfig],
+}
+
+_FIELD_FAULT = re.compile(
+    r"(?<=[ \[])\.?(?:metadata|spec|data|binaryData|rules|subjects|roleRef)[\w.\[\]/-]*: "
+    r"(?:(?:Invalid|Required|Unsupported|Duplicate) value|Too long|Too many|Forbidden|"
+    r"field not declared in schema|expected \w+)"
+)
+
+
+def operator_for(path: str | os.PathLike[str]) -> Operator[Renderer]:
+    """The operator of a template folder, which is read now and never again."""
+    folder = checked_folder(Path(path))
+    settings = folder.settings
+    operator = Operator[Renderer](settings.name)
+
+    @operator.lifespan
+    async def renderer() -> AsyncIterator[Renderer]:
+        async with contextlib.aclosing(Renderer(folder)) as made:
+            yield made
+
+    async def keep_outputs(config: Config, ctx: Context[Renderer]) -> None:
+        sources = [
+            (source, ctx.get(HOLDERS[source.kind], source.name, namespace=namespace))
+            for source, namespace in located(config, settings)
+        ]
+        inputs = gather(config, sources)
+        rendering = await ctx.state.render(inputs.job)
+        if rendering.problems:
+            raise Stalled(rendering.reason, inputs.scrub(rendering.message))
+        try:
+            await ctx.apply_all(rendering.manifests)
+        except (ApiError, Stalled) as error:
+            if inputs.secrets:
+                raise _without_values(error) from None
+            raise
+        config.status.applied_version, config.status.outputs = settings.version, len(rendering.manifests)
+
+    owned = [kind_named(name) for name in settings.owns]
+    for kind in CONFIGS[settings.scope]:
+        operator.reconcile(
+            kind,
+            owns=owned,
+            watches=[
+                Ref(HOLDERS[name], functools.partial(_source_names, name)) for name in settings.values_from
+            ],
+            prune=True,
+            fields={"spec.operator": settings.name},
+            version=settings.version,
+        )(keep_outputs)
+    return operator
+
+
+def checked_folder(path: Path) -> Folder:
+    require_extra("templates", "jinja2", "jsonschema")
+    from standfast.controllers.templates.engine import Engine
+
+    folder = read_folder(path)
+    Engine(folder)
+    return folder
+
+
+def _source_names(kind: str, config: Config) -> list[tuple[str, str]]:
+    return [
+        (namespace, source.name)
+        for source in config.spec.values_from or ()
+        if source.kind == kind and (namespace := config.metadata.namespace or source.namespace)
+    ]
+
+
+def _without_values(error: Exception) -> Exception:
+    """The server quotes what it refuses, and a template may have changed a secret past recognition."""
+    if isinstance(error, ApiError):
+        action = str(error).partition(": ")[0]
+        faults = "; ".join(_FIELD_FAULT.findall(str(error))) or f"HTTP {error.status}"
+        return type(error)(
+            f"{action}: {faults}. The rest is withheld, as it may hold a secret.", status=error.status
+        )
+    if isinstance(error, Stalled) and isinstance(error.__cause__, ExceptionGroup):
+        causes = map(_without_values, error.__cause__.exceptions)
+        return Stalled(error.reason, "\n".join(getattr(each, "message", str(each)) for each in causes))
+    return error
