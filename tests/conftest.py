@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import uuid
 from pathlib import Path
 
@@ -17,6 +18,9 @@ from tests.harness.fleet import Fleet
 from tests.harness.in_process import operating
 from tests.harness.proxy import FaultProxy
 from tests.harness.widgets import ClusterWidget, Widget
+
+# No test, and nothing that one starts, may reach the machine's own logind.
+os.environ["DBUS_SYSTEM_BUS_ADDRESS"] = "unix:path=/nonexistent/bus"
 
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
