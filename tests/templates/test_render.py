@@ -63,6 +63,32 @@ def test_it_exits_2_with_the_cause_and_prints_nothing(render, given, said):
     assert said in errors
 
 
+def secret_source(text):
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"v": text}}
+    return config(valuesFrom=[{"kind": "Secret", "name": "s", "key": "v"}]), secret
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("name: hushed-one", "values.[redacted] is missing"),
+        ("name: *hushed-two", "v of the Secret s, line 1: this is not valid YAML."),
+    ],
+)
+def test_a_value_in_a_secret_of_yaml_reaches_no_message(render, text, said):
+    _, _, errors = render({"base/a.yaml": thing("{{ values[values.name] }}")}, *secret_source(text))
+    assert said in errors
+    assert "hushed" not in errors
+
+
+def test_an_operator_can_refuse_to_read_secrets(render):
+    settings = "{name: shop, version: '2', owns: [v1/ConfigMap], valuesFrom: [ConfigMap]}"
+    files = {"base/a.yaml": TEMPLATE, "operator.yaml": settings}
+    status, printed, errors = render(files, *secret_source("text: a"))
+    assert (status, printed) == (2, "")
+    assert "This operator reads no Secret" in errors
+
+
 @pytest.mark.parametrize(
     ("template", "said"),
     [

@@ -90,6 +90,12 @@ USES = [
     "{{ values.a.b.upper() }}",
     "{{ '%s' % values.a.b }}",
     "{{ '{}'.format(values.a.b) }}",
+    "{{ '%.1f' % values.a.b }}",
+    "{{ '{:d}'.format(values.a.b) }}",
+    "{{ values.a.b[1:] }}",
+    "{{ values.a.get('b') | trim }}",
+    "{{ (values.a | optional).b }}",
+    "{% for a in [values.a] | optional %}{{ a.b }}{% endfor %}",
     "{{ values.a.b or 'x' }}",
     "{{ [values.a] | map(attribute='b') | join }}",
     "{% if values.a.b %}1{% endif %}",
@@ -151,6 +157,11 @@ def test_all_problems_come_together_with_a_hint(tmp_path):
         ("{% if values.x is defined or values.empty | optional %}1{% else %}2{% endif %}", 2),
         ("[{% for k, v in (values.x | optional).items() %}1{% endfor %}]", []),
         ("{{ values.tree | optional }}", {"none": None, "text": ""}),
+        ("{{ [values.tree] | optional | tojson }}", '[{"none": null, "text": ""}]'),
+        ("[{{ values.get('empty', 3) }}, {{ 'x' | int(4) }}, {{ '5' | int }}]", [3, 4, 5]),
+        ("{{ [true, 1] | join(',') }} {{ false | replace('f', 'F') }}", "true,1 False"),
+        ("{{ [{'a': 1}, {'a': 2}] | join('-', attribute='a') }}", "1-2"),
+        ("|\n  a:\n    {{ [1, 2] | toyaml | trim }}\n    x{{ 'b\\nc' }}", "a:\n  - 1\n  - 2\n  xb\nc\n"),
         ("{{ values.volume }}", {"emptyDir": {}}),
         ("{{ values.items }}", [1]),
         ("{{ 'on=' ~ true }}", "on=true"),
@@ -182,6 +193,10 @@ def test_what_templates_can_say(tmp_path, spec, expected):
         (thing("{{ ''.__class__.__mro__ }}"), "line 3: "),
         (thing("{{ values.list.append(1) }}"), "line 3: .*unsafe"),
         (thing("a{{ values.list }}"), "line 3: a map or list cannot be part of a text"),
+        (thing("{{ values.list | upper }}"), "line 3: a map or list cannot be part of a text"),
+        (thing("{{ 'three' | int }}"), "line 3: .* is no number"),
+        (thing("{{ .Values.list }}"), "line 3: .* write values.x for Helm's"),
+        (thing("{{ 1 | toYaml }}"), "line 3: .* The nearest is toyaml"),
         (thing("{{ 1 / 0 }}"), "line 3: ZeroDivisionError"),
         ("{% for x in range(9) %}\n# a\n{% endfor %}\n" + thing("a: b"), "line 6: this is not valid YAML"),
         (thing("{ {{ 'a' }}: 1, a: 2 }"), "line 3: a value repeats a key"),
@@ -198,6 +213,11 @@ def test_a_fault_in_a_template_names_file_and_line(tmp_path, template, said):
         raise StandfastError(
             rendered(write_folder(tmp_path, {"base/a.yaml": template}), {"list": [1]}).message
         )
+
+
+def test_a_key_with_a_hyphen_is_hinted_as_it_must_be_written(tmp_path):
+    folder = write_folder(tmp_path, {"base/a.yaml": thing("{{ values.log-level }}")})
+    assert 'The nearest key is values["log-level"].' in rendered(folder, {"log-level": 1}).message
 
 
 def test_the_schema_checks_first_and_quotes_no_value(tmp_path):

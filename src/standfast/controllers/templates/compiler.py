@@ -3,6 +3,7 @@
 The YAML is parsed with a placeholder where each value belongs, so no value is ever read as YAML.
 """
 
+import difflib
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -28,7 +29,10 @@ def compile_template(source: Source) -> Template:
         tree = _Separator().visit(_ENVIRONMENT.parse(source.text))
         return _ENVIRONMENT.from_string(tree.set_environment(_ENVIRONMENT))
     except TemplateSyntaxError as error:
-        raise UsageError(f"{source.path}, line {error.lineno}: {str(error.message).rstrip('.')}.") from None
+        cause = f"{str(error.message).rstrip('.')}."
+        if cause == "unexpected '.'.":
+            cause += " Templates are Jinja: write values.x for Helm's .Values.x."
+        raise UsageError(f"{source.path}, line {error.lineno}: {cause}") from None
     except (RecursionError, SyntaxError, MemoryError, ValueError):
         raise UsageError(
             f"{source.path} is nested too deeply, or holds too long a number. Simplify it."
@@ -100,7 +104,9 @@ class _Separator(NodeTransformer):
         if node.name in ("quote", "nindent"):
             raise TemplateSyntaxError(_NEEDLESS.format(node.name), node.lineno)
         if node.name not in FILTERS:  # Jinja lets one pass inside a branch
-            raise TemplateSyntaxError(f"there is no filter called {node.name}", node.lineno)
+            close = difflib.get_close_matches(node.name.lower(), FILTERS, 1, 0.75)
+            hint = f". The nearest is {close[0]}" if close else ""
+            raise TemplateSyntaxError(f"there is no filter called {node.name}{hint}", node.lineno)
         return self.generic_visit(node)
 
     def visit_Concat(self, node: nodes.Concat) -> Any:  # noqa: N802

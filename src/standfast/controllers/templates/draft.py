@@ -16,6 +16,7 @@ from standfast.support.yaml_files import StyledText, parse_documents
 
 _MARK = f"v{secrets.token_hex(4)}x"
 _PLACEHOLDER = re.compile(rf"{_MARK}([0-9]+)x")
+_LINE = re.compile(r"^(?P<margin> *)(?P<rest>.*)", re.MULTILINE)
 _OMIT = object()
 
 
@@ -109,7 +110,7 @@ class Draft:
     def _fill_scalar(self, scalar: StyledText, shape: shapes.Type | None) -> Any:
         alone = _PLACEHOLDER.fullmatch(scalar.text)
         if not alone or scalar.style in ("|", ">"):
-            return self._fill_text(scalar.text)
+            return self._fill_text(scalar.text, keeps_margin=scalar.style == "|")
         value = self._take(alone).value
         # In quotes, and where Kubernetes takes nothing but text, a number can only be meant as text.
         is_meant_as_text = (
@@ -117,7 +118,7 @@ class Draft:
         )
         return as_text(value) if is_meant_as_text else value
 
-    def _fill_text(self, text: str) -> str:
+    def _fill_text(self, text: str, *, keeps_margin: bool = False) -> str:
         def as_part(found: re.Match[str]) -> str:
             slot = self._take(found)
             try:
@@ -126,7 +127,11 @@ class Draft:
                 self._found.add("InvalidValues", f"{error}.", slot.line)
                 return ""
 
-        return _PLACEHOLDER.sub(as_part, text)
+        def as_lines(found: re.Match[str]) -> str:
+            margin = found["margin"] if _PLACEHOLDER.fullmatch(found["rest"]) else ""
+            return re.sub(r"\n(?=.)", "\n" + margin, _PLACEHOLDER.sub(as_part, found[0]))
+
+        return _LINE.sub(as_lines, text) if keeps_margin else _PLACEHOLDER.sub(as_part, text)
 
     def _take(self, placeholder: re.Match[str]) -> _Slot:
         slot = self._slots[int(placeholder[1])]

@@ -8,16 +8,26 @@ from collections.abc import Callable
 from typing import Any, cast
 from urllib.parse import quote
 
-from jinja2 import Undefined
+from jinja2 import Environment, Undefined, pass_environment
 from jinja2.filters import FILTERS as JINJA_FILTERS
+from jinja2.filters import make_attrgetter
 from jinja2.tests import TESTS as JINJA_TESTS
 
-from standfast.controllers.templates.strict import Missing, Omitted, as_data, as_text, use
+from standfast.controllers.templates.strict import (
+    Missing,
+    NotData,
+    Omitted,
+    as_data,
+    as_text,
+    lenient_as_a_whole,
+    use,
+)
 from standfast.support.yaml_output import dump_documents
 
 # Made for HTML, or different each time.
 _LEFT_OUT = ("e", "escape", "forceescape", "safe", "striptags", "urlize", "xmlattr", "random", "pprint")
 _COUNTING = ("length", "count")
+_ON_TEXT = ("capitalize", "center", "indent", "lower", "replace", "title", "trim", "upper")
 
 
 def _default(value: Any, fallback: Any = "", boolean: bool = False) -> Any:
@@ -25,7 +35,7 @@ def _default(value: Any, fallback: Any = "", boolean: bool = False) -> Any:
 
 
 def _optional(value: Any) -> Any:
-    return Omitted() if isinstance(value, Undefined) or value is None else as_data(value, lenient=True)
+    return Omitted() if isinstance(value, Undefined) or value is None else lenient_as_a_whole(value)
 
 
 def _bytes(value: Any) -> bytes:
@@ -36,11 +46,48 @@ def _to_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(as_data(value), indent=indent, ensure_ascii=False)
 
 
+def _number(name: str) -> Callable[..., Any]:
+    """Jinja's own make 0 of whatever they cannot read."""
+
+    def convert(value: Any, default: Any = None, *more: Any, **options: Any) -> Any:
+        if (number := _JINJA[name](value, default, *more, **options)) is None:
+            raise NotData(f"`| {name}` was given something that is no number")
+        return number
+
+    return convert
+
+
+def _on_text(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Jinja's own would spell a boolean, a null or a map as Python does."""
+    at = _subject_at(function)
+
+    @functools.wraps(function)
+    def converted(*arguments: Any, **options: Any) -> Any:
+        return function(*arguments[:at], as_text(arguments[at]), *arguments[at + 1 :], **options)
+
+    return converted
+
+
+@pass_environment
+def _join(environment: Environment, items: Any, d: str = "", attribute: str | int | None = None) -> str:
+    pick = make_attrgetter(environment, attribute)
+    return as_text(d).join(as_text(pick(item)) for item in items)
+
+
+def _subject_at(function: Callable[..., Any]) -> int:
+    return 1 if hasattr(function, "jinja_pass_arg") else 0
+
+
+_JINJA: dict[str, Any] = JINJA_FILTERS
 _ALL: dict[str, Any] = {
-    **JINJA_FILTERS,
+    **_JINJA,
+    **{name: _on_text(_JINJA[name]) for name in _ON_TEXT},
     "b64decode": lambda value: base64.b64decode(_bytes(value)).decode(),
     "b64encode": lambda value: base64.b64encode(_bytes(value)).decode(),
     "data_url": lambda value: "data:," + quote(_bytes(value), safe="!*'()"),
+    "float": _number("float"),
+    "int": _number("int"),
+    "join": _join,
     "sha256": lambda value: hashlib.sha256(_bytes(value)).hexdigest(),
     "string": as_text,
     "tojson": _to_json,
@@ -56,7 +103,7 @@ def _strict(function: Callable[..., Any], *, passes_omitted: bool) -> Callable[.
         given = (*arguments, *options.values())
         if stand_ins := [use(each) for each in given if isinstance(each, Missing)]:
             return stand_ins[0]
-        subject = arguments[1 if hasattr(function, "jinja_pass_arg") else 0]
+        subject = arguments[_subject_at(function)]
         return (
             subject if passes_omitted and isinstance(subject, Undefined) else function(*arguments, **options)
         )

@@ -49,6 +49,28 @@ class Values(dict[str, Any]):
             self[key] if key in self else Missing.of(f"{self._path}.{key}", "missing", holder=self, key=key)
         )
 
+    def get(self, key: object, fallback: Any = None) -> Any:
+        """With no fallback it marks nothing as optional."""
+        value = self.look_up(key)
+        return fallback if isinstance(value, Missing) and fallback is not None else value
+
+
+class _LenientMap(Values):
+    __slots__ = ()
+
+
+class _LenientList(list[Any]):
+    __slots__ = ()
+
+
+def lenient_as_a_whole(value: Any) -> Any:
+    """It may be put in whatever it holds, but a value that is taken out of it is as strict as any."""
+    if isinstance(value, dict):
+        mapping = _LenientMap(value)
+        mapping._path = getattr(value, "_path", "this map")
+        return mapping
+    return _LenientList(value) if hasattr(value, "__iter__") and not isinstance(value, str) else value
+
 
 class Omitted(Undefined):
     """An optional value that is not there: false, empty, and dropped from the manifest with its key."""
@@ -88,7 +110,7 @@ class Missing(Omitted):
         return missing
 
     def __getitem__(self, key: object) -> "Missing":  # type: ignore[override]
-        if not self._path:
+        if not self._path or isinstance(key, slice):
             return self
         deeper = Missing.of(f"{self._path}.{key}", "missing")
         deeper._lookup = self._lookup
@@ -117,6 +139,12 @@ class Missing(Omitted):
     def __iter__(self) -> Iterator[Any]:
         self._use()
         return iter(())
+
+    def __float__(self) -> float:  # type: ignore[override]
+        return float(len(self))
+
+    def __format__(self, _: str) -> str:
+        return str(self)
 
     __repr__ = __str__
     __hash__ = __int__ = __index__ = __len__  # type: ignore[assignment]
@@ -150,6 +178,7 @@ def guarded_map(mapping: dict[str, Any], path: str) -> Values:
 
 def as_data(value: Any, *, lenient: bool = False) -> Any:
     """JSON values. An empty map or list inside is fine, as in `emptyDir: {}`; a null or empty text is not."""
+    lenient = lenient or isinstance(value, _LenientMap | _LenientList)
     if isinstance(value, Missing):
         is_harmless = isinstance(value._original, dict | list) or (
             lenient and value._state in ("null", "empty")
@@ -202,6 +231,8 @@ def _explain(missing: Missing) -> str:
 def _nearest(holder: Values, key: str) -> str:
     """A near spelling beside it, else the same key elsewhere, else whatever is least unlike it."""
     beside = list(holder)[:2000]
+    if hyphenated := [name for name in beside if name.startswith(f"{key}-")]:  # Jinja saw a minus
+        return f'{holder._path}["{hyphenated[0]}"]'
     if close := difflib.get_close_matches(key, beside, 1):
         return f"{holder._path}.{close[0]}"
     unvisited = [findings.get().values]
