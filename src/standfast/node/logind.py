@@ -127,7 +127,7 @@ class Logind:
     async def _watch(self, bus: "MessageBus") -> None:
         """Ends with the connection."""
         with contextlib.suppress(Exception):
-            await bus.wait_for_disconnect()
+            await bus.wait_for_disconnect()  # type: ignore[no-untyped-call]
         if self._bus is bus:
             self._disconnect()
 
