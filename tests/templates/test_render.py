@@ -151,6 +151,7 @@ def test_a_platform_replaces_adds_and_removes(tmp_path):
 
     assert origins("AWS") == {"a": "aws", "c": "base", "d": "aws"}
     assert origins("") == origins("metal") == dict.fromkeys("abc", "base")
+    assert "'aws ' would miss platforms/aws" in rendered(tmp_path, {}, "aws ").message
 
 
 @pytest.mark.parametrize(
@@ -158,6 +159,7 @@ def test_a_platform_replaces_adds_and_removes(tmp_path):
     [
         ({"base/b.yaml.j2": ""}, "b.yaml.j2 is no .yaml or .yml file"),
         ({"base/more/b.yaml": ""}, "more is no .yaml or .yml file"),
+        ({"base/b.yaml": ""}, "b.yaml is empty. Restore it"),
         ({"base/a.yml": ""}, "have the same name"),
         ({"platforms/aws/typo.yaml": ""}, "no such file for it to remove"),
         ({"platforms/aws.yaml": ""}, "one folder for each platform"),

@@ -56,6 +56,9 @@ class Engine:
             raise UsageError("\n".join(faults))
 
     def render(self, job: Job) -> Rendering:
+        if meant := self._folder.misspelled(job.platform):
+            text = f"spec.platform {job.platform[:100]!r} would miss platforms/{meant}. Write {meant}."
+            return Rendering(problems=[Problem("InvalidValues", text)])
         where, result = "values", Rendering()
         try:
             if self._schema and (problems := self._schema.problems(job.values)):

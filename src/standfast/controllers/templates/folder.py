@@ -1,6 +1,7 @@
 """Reading a template folder, once and whole."""
 
 import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -47,6 +48,12 @@ class Folder(msgspec.Struct):
         layered = self.base | self.platforms.get(platform.lower(), {})
         return [layered[stem] for stem in sorted(layered)]
 
+    def misspelled(self, platform: str) -> str | None:
+        """The platform that differs from this one only in punctuation, spaces or the form of its letters."""
+        if platform.lower() in self.platforms:
+            return None
+        return next((name for name in self.platforms if _letters(name) == _letters(platform)), None)
+
     @property
     def all_sources(self) -> list[Source]:
         return [source for layer in (self.base, *self.platforms.values()) for source in layer.values()]
@@ -59,6 +66,9 @@ def read_folder(root: Path) -> Folder:
         raise UsageError(f"{root} has no operator.yaml. Add one with name, version and owns.")
     if not (base := _read_layer(root, root / "base")):
         raise UsageError(f"{root / 'base'} holds no .yaml file. Put the templates there.")
+    for source in base.values():
+        if not source.text:  # as a failed save leaves it, and its outputs would be pruned
+            raise UsageError(f"{root / source.path} is empty. Restore it, or remove it.")
     folder = Folder(_read_settings(settings_file), base, _read_platforms(root, base))
     if sum(len(source.text) for source in folder.all_sources) > MOST_TEMPLATE_CHARACTERS:
         raise UsageError(f"The templates in {root} pass the limit of {MOST_TEMPLATE_CHARACTERS >> 20} MiB.")
@@ -80,6 +90,10 @@ def read_crds(root: Path) -> list[dict[str, Any]]:
             )
         crds.append(crd)
     return crds
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).lower()))
 
 
 def _read_settings(path: Path) -> Settings:
