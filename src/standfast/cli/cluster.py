@@ -29,6 +29,11 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         "--scheduler", action="store_true", help="also run kube-scheduler, which binds Pods to Node objects"
     )
     parser.add_argument(
+        "--node",
+        action="store_true",
+        help="also run both of those and `standfast node`, so that Pods really run",
+    )
+    parser.add_argument(
         "--kubernetes-version",
         metavar="VERSION",
         help="such as 1.33 or 1.33.4; overrides STANDFAST_KUBERNETES_VERSION",
@@ -44,6 +49,7 @@ def run(options: argparse.Namespace) -> int:
     with ControlPlane(
         controller_manager=options.controller_manager,
         scheduler=options.scheduler,
+        node=options.node,
         version=options.kubernetes_version,
     ) as plane:
         print(plane.kubeconfig, flush=True)
@@ -62,5 +68,5 @@ def run(options: argparse.Namespace) -> int:
 def _interrupt(*_: object) -> NoReturn:
     """Unwinds an installation or a start as well as a running plane. `main` turns it into exit status 0."""
     for number in _STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)  # stopping is quick, and must not be cut short
+        signal.signal(number, signal.SIG_IGN)  # stopping has its own deadline, and must not be cut short
     raise KeyboardInterrupt

@@ -75,4 +75,4 @@ def run(options: argparse.Namespace) -> int:
 
 
 def is_in_pod() -> bool:
-    return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST") or os.environ.get("STANDFAST_POD_IP"))

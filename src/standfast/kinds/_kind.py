@@ -7,6 +7,7 @@ from typing import Literal
 from standfast.support.errors import UsageError
 
 Scope = Literal["Namespaced", "Cluster"]
+Caching = Literal["whole", "metadata", "none"]
 
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
@@ -20,6 +21,9 @@ class Kind:
     scope: Scope = field(default="Namespaced", compare=False)
     short_names: tuple[str, ...] = field(default=(), compare=False)
     columns: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # heading and JSON path
+    scale: bool | tuple[str, ...] = field(default=False, compare=False)
+    is_external: bool = field(default=False, compare=False)  # its CRD is someone else's
+    caching: Caching = field(default="whole", compare=False)
     is_guess: bool = field(default=False, compare=False)  # only the server knows the plural and the scope
 
     @property

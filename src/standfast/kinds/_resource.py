@@ -77,6 +77,8 @@ class ResourceMeta(ModelMeta):
         short_names: Iterable[str] = (),
         scope: Scope = "Namespaced",
         columns: Mapping[str, str] | None = None,
+        scale: bool | tuple[str, ...] = False,
+        external: bool = False,
         **options: Any,
     ) -> "ResourceMeta":
         if (group is None) != (version is None):
@@ -88,7 +90,7 @@ class ResourceMeta(ModelMeta):
                 raise UsageError(f'{name}: columns= takes a dict, as in columns={{"Size": ".spec.size"}}.')
             shown = tuple((columns or {}).items())
             namespace["__kind__"] = Kind(
-                group, version, kind, plural or plural_of(kind), scope, shorts, shown
+                group, version, kind, plural or plural_of(kind), scope, shorts, shown, scale, external
             )
             namespace["__kind__"].check()
 
@@ -109,8 +111,8 @@ class Resource(Model, metaclass=ResourceMeta):
             spec: WidgetSpec
             status: WidgetStatus
 
-    The class also takes `kind=`, `plural=`, `short_names=`, `scope="Cluster"` and `columns=`. Where an
-    object has no `spec` or `status`, it gets an empty one.
+    The class also takes `kind=`, `plural=`, `short_names=`, `scope="Cluster"`, `columns=`, `scale=`
+    and `external=`. Where an object has no `spec` or `status`, it gets an empty one.
     """
 
     metadata: ObjectMeta = field(default_factory=ObjectMeta)

@@ -81,7 +81,7 @@ def _objects(documents: Iterable[Document], implied_kind: str = "") -> Iterator[
         elif head.items is None:
             _raise_any(document, [Fault(".items", "is missing")])
         else:
-            items = (_part(document, f".items[{index}]") for index in range(len(head.items)))
+            items = (document.at(f".items[{index}]") for index in range(len(head.items)))
             yield from _objects(items, kind.removesuffix("List"))
 
 
@@ -103,12 +103,8 @@ def _fill_in(value: Pod | ConfigMap | Secret) -> None:
 
 def _raise_any(document: Document, found: Iterable[Fault]) -> None:
     sentences = [
-        f"line {_part(document, path).line}: {path[1:]} {cause}{'' if cause.endswith('?') else '.'}"
+        f"line {document.at(path).line}: {path[1:]} {cause}{'' if cause.endswith('?') else '.'}"
         for path, cause in itertools.islice(found, _MOST_FAULTS_SHOWN)
     ]
     if sentences:
         raise UsageError(f"{document.source}, {' Also '.join(sentences)}")
-
-
-def _part(document: Document, path: str) -> Document:
-    return Document(document.source, document._find(path))

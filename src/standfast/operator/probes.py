@@ -2,9 +2,10 @@
 
 import asyncio
 import errno
+import os
 import re
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import prometheus_client
 from aiohttp import web
@@ -15,13 +16,13 @@ from standfast.support.redaction import redact
 
 
 def parse_address(text: str) -> tuple[str, int]:
-    """`HOST:PORT`. An empty host means every interface."""
+    """`HOST:PORT`. An empty host means every interface, or the Pod's own address under `standfast node`."""
     found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([^:\s/]*)):([0-9]{1,5})", text)
     if not found or int(found[3]) > 65535:
         raise UsageError(
             f"Cannot listen on {text!r}. Write HOST:PORT, as in :8080, 127.0.0.1:0 or [::1]:8080."
         )
-    return found[1] or found[2], int(found[3])
+    return found[1] or found[2] or os.environ.get("STANDFAST_POD_IP", ""), int(found[3])
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -43,7 +44,10 @@ def url_of(listener: socket.socket) -> str:
 
 
 async def serve_probes(
-    listener: socket.socket, problems: Callable[[], list[str]], registry: CollectorRegistry
+    listener: socket.socket,
+    problems: Callable[[], list[str]],
+    registry: CollectorRegistry,
+    more_routes: Sequence[web.RouteDef] = (),
 ) -> None:
     """Until cancelled. Liveness never fails: a stuck replica ends itself, and a draining one must live."""
 
@@ -61,6 +65,7 @@ async def serve_probes(
 
     app = web.Application()
     app.add_routes([web.get("/livez", livez), web.get("/readyz", readyz), web.get("/metrics", metrics)])
+    app.add_routes(more_routes)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     try:

@@ -44,11 +44,20 @@ class Supervisor:
         self._warden.dismiss()
 
     def start(
-        self, command: Sequence[str], *, env: Mapping[str, str] | None = None, die_by: float = math.inf
+        self,
+        command: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        die_by: float = math.inf,
+        cwd: str | None = None,
+        output: int | None = None,
+        run_as: tuple[int, int, Sequence[int]] | None = None,
+        is_brief: bool = False,
     ) -> ProcessGroup:
-        """The program shares our standard streams, and leads a session of its own.
+        """The program leads a session of its own, so Ctrl-C reaches only this process.
 
-        So it can read from a terminal, while Ctrl-C reaches only this process.
+        It shares our standard streams, unless it is given a descriptor for its `output`. `run_as` is a user,
+        a group and further groups. One that `is_brief` starts more cheaply, and is unguarded for a moment.
         """
         self._tell_warden("prune")  # also replaces a warden that has died
         line = self._warden.open_line()
@@ -57,14 +66,29 @@ class Supervisor:
             # By the child itself, before the program starts: there is no moment at which it is unguarded.
             os.write(line, f"{os.getpid()} {die_by}\n".encode())
 
+        user, user_group, more_groups = run_as or (None, None, None)
         try:
-            process = subprocess.Popen(command, env=env, start_new_session=True, preexec_fn=report_to_warden)
+            process = subprocess.Popen(
+                command,
+                env=env,
+                cwd=cwd,
+                stdin=None if output is None else subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                user=user,
+                group=user_group,
+                extra_groups=more_groups,
+                start_new_session=True,
+                preexec_fn=None if is_brief else report_to_warden,
+            )
         except (OSError, ValueError) as error:
             self._tell_warden("prune")  # the child has reported an id that is now free for others
-            raise UsageError(f"Cannot start {command[0]!r}: {_why(error)}.") from None
+            raise UsageError(f"Cannot start {command[0]!r}: {_why(error, cwd)}.") from None
         finally:
             os.close(line)
         group = self._groups[process.pid] = ProcessGroup(process, self._tell_warden)
+        if is_brief:
+            group.die_by(die_by)
         return group
 
     def _tell_warden(self, line: str) -> None:
@@ -114,7 +138,9 @@ def _adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def _why(error: OSError | ValueError) -> str:
+def _why(error: OSError | ValueError, cwd: str | None) -> str:
+    if isinstance(error, OSError) and cwd and error.filename == cwd:
+        return f"its working directory {cwd} cannot be entered ({error.strerror})"
     if isinstance(error, FileNotFoundError):
         return "it does not exist, or the interpreter in its #! line does not (Windows line ends cause that)"
     return getattr(error, "strerror", None) or str(error)

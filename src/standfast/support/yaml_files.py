@@ -31,6 +31,8 @@ MOST_BYTES = 16 * 2**20
 MOST_LEVELS = 100
 MOST_VALUES = 500_000
 
+_shapes: dict[type, shapes.Type] = {}  # working one out takes milliseconds
+
 _TAG = "tag:yaml.org,2002:"
 _TRUE = "y|Y|yes|Yes|YES|true|True|TRUE|on|On|ON"
 # How kubectl types an unquoted value. Unlike PyYAML it keeps dates and 12:30 as text, and reads 1e3.
@@ -84,10 +86,14 @@ class Document:
         Where the type wants text, `007` and `no` stay as written. A field that is null counts as absent.
         """
         try:
-            return msgspec.convert(self._build(self._root, shapes.type_info(to)), to, strict=False)
+            return msgspec.convert(self._build(self._root, _shape_of(to)), to, strict=False)
         except msgspec.ValidationError as error:
             _, _, path = str(error).partition(" - at `$")
             raise _fault(self.source, _line(self._find(path)), str(error).replace("`$.", "`")) from None
+
+    def at(self, path: str) -> Document:
+        """The part at a path such as `.users[0].name`, or the nearest one above it."""
+        return Document(self.source, self._find(path))
 
     def _build(self, node: Node, shape: shapes.Type | None) -> Any:
         if isinstance(shape, shapes.UnionType):
@@ -143,7 +149,6 @@ class Document:
         return merged | own
 
     def _find(self, path: str) -> Node:
-        """The node at a msgspec path such as `.users[0].name`, or the nearest one above it."""
         node = self._root
         for key, index in re.findall(r"\.([^.\[`]+)|\[(\w+|\.\.\.)\]", path):
             if index.isdigit() and _tag(node) == "seq":
@@ -202,6 +207,12 @@ def read_text(path: str | os.PathLike[str]) -> str:
     except UnicodeDecodeError as error:
         line = raw[: error.start].decode(encoding).count("\n") + 1
         raise _fault(str(path), line, f"this is not {encoding} text. Save the file as UTF-8") from None
+
+
+def _shape_of(cls: type) -> shapes.Type:
+    if cls not in _shapes:
+        _shapes[cls] = shapes.type_info(cls)
+    return _shapes[cls]
 
 
 def _encoding_of(raw: bytes) -> str:

@@ -1,7 +1,7 @@
 """One running program of a control plane, and its log."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from standfast.process import ChildProcess, ScratchFolder, describe_exit
@@ -13,12 +13,22 @@ _LONGEST_LINE = 400
 
 
 class Component:
-    def __init__(self, program: Path, flags: Sequence[str], folder: ScratchFolder) -> None:
-        self.name = program.name
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        folder: ScratchFolder,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.name = name
         self._log = folder.path / f"{self.name}.log"
         self._log.write_bytes(b"")
         self.process = ChildProcess(
-            [program, *flags], stdout=self._log, stderr=self._log, env=clean_environment(), cwd=folder
+            command,
+            stdout=self._log,
+            stderr=self._log,
+            env={**clean_environment(), **(env or {})},
+            cwd=folder,
         )
 
     def obituary(self) -> str | None:

@@ -1,11 +1,15 @@
 """The command line of each component. All of them run in the control plane's private folder."""
 
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from standfast.support.errors import UsageError
 from standfast.testing._credentials import Credentials
 
 LOOPBACK = "127.0.0.1"
+NODE = "local"
+NODE_GRACE = 30
 
 # etcd has no authentication, so it gets no port, only sockets in the private folder. It wants their names
 # shaped as host:port. They are relative because a socket's path is limited to about 100 bytes.
@@ -84,4 +88,17 @@ def scheduler(credentials: Credentials) -> list[str]:
         "--leader-elect-lease-duration=10m",
         "--leader-elect-renew-deadline=9m",
         "--leader-elect-retry-period=10s",
+    ]
+
+
+def node(credentials: Credentials, state: Path) -> list[str]:
+    return [
+        "node",
+        f"--name={NODE}",
+        f"--kubeconfig={credentials.kubeconfig}",
+        f"--state={state}",
+        f"--shutdown-grace={NODE_GRACE}",
+        "--no-taint",
+        "--no-logind",
+        *(["--pod-addresses"] if sys.platform == "linux" else []),  # macOS has only 127.0.0.1
     ]

@@ -1,8 +1,10 @@
 """Starts and stops a control plane."""
 
 import http.client
+import os
 import socket
 import ssl
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -31,8 +33,9 @@ class ControlPlane:
             subprocess.run([plane.binary("kubectl"), "--kubeconfig", plane.kubeconfig, "get", "namespaces"])
 
     Garbage collection, namespace deletion and the built-in workloads need `controller_manager`; binding Pods
-    to Nodes needs `scheduler`. No Pod ever runs, as there is no kubelet. The programs are installed on first
-    use. Neither they nor their data outlive this process, even when it is killed.
+    to Nodes needs `scheduler`. `node` adds both and a node whose Pods are processes of this machine. The
+    programs are installed on first use. Neither they nor their data outlive this process, even when it is
+    killed.
     """
 
     def __init__(
@@ -40,11 +43,13 @@ class ControlPlane:
         *,
         controller_manager: bool = False,
         scheduler: bool = False,
+        node: bool = False,
         version: str | None = None,
         extra_apiserver_flags: Sequence[str] = (),
     ) -> None:
-        self._with_controller_manager = controller_manager
-        self._with_scheduler = scheduler
+        self._with_controller_manager = controller_manager or node
+        self._with_scheduler = scheduler or node
+        self._with_node = node
         self._extra_apiserver_flags = _flags.checked_extras(extra_apiserver_flags)
         self._binaries = Binaries(version)
         self._components: list[Component] = []
@@ -144,6 +149,21 @@ class ControlPlane:
             )
         for component, path in first_writes.items():
             self._await(component, self._probe(path))
+        if self._with_node:
+            self._start_node(folder)
+
+    def _start_node(self, folder: ScratchFolder) -> None:
+        state = self._teardown.enter_context(ScratchFolder("standfast-node-"))
+        state.path.chmod(0o711)  # a Pod that runs as another user must reach its token
+        # A Pod's `standfast` or `python` is then the one that runs here.
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+        command = [sys.executable, "-m", "standfast", *_flags.node(self._credentials, state.path)]
+        node = Component("node", command, folder, {"PATH": path})
+        self._teardown.callback(node.process.stop, _flags.NODE_GRACE + 5)
+        self._components.append(node)
+        self._await(
+            node, self._probe(f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{_flags.NODE}")
+        )
 
     def _start_apiserver(self, folder: ScratchFolder) -> None:
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
@@ -163,7 +183,7 @@ class ControlPlane:
                 self._components.remove(apiserver)
 
     def _launch(self, name: str, flags: Sequence[str], folder: ScratchFolder) -> Component:
-        component = Component(self.binary(name), flags, folder)
+        component = Component(name, [self.binary(name), *flags], folder)
         # There is nothing to save, and on SIGTERM the API server would wait for its clients' watches.
         self._teardown.callback(component.process.kill)
         self._components.append(component)

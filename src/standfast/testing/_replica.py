@@ -18,7 +18,13 @@ from standfast.support.errors import StandfastError
 T = TypeVar("T")
 
 # Inside a Pod, these would lead a replica to that Pod's cluster, namespace and name.
-_OF_THE_SURROUNDING_POD = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "POD_NAME", "POD_NAMESPACE")
+_OF_THE_SURROUNDING_POD = (
+    "KUBERNETES_SERVICE_HOST",
+    "KUBERNETES_SERVICE_PORT",
+    "POD_NAME",
+    "POD_NAMESPACE",
+    "STANDFAST_POD_IP",
+)
 
 
 @overload

@@ -1,0 +1,125 @@
+"""`standfast node`: Pods as host processes."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import ipaddress
+import os
+import signal
+import socket
+from pathlib import Path
+
+from standfast.cli import options as flags
+from standfast.client.config import load_config
+from standfast.kinds._kind import is_dns_subdomain
+from standfast.support.errors import UsageError
+from standfast.support.extras import require_extra
+from standfast.support.logs import configure_logging, one_line
+
+
+def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = commands.add_parser(
+        "node",
+        help="run Pods as host processes",
+        description="Runs Pods as processes of this host, with probes and a graceful shutdown. It pulls no "
+        "images and isolates nothing: a Pod can do whatever this user can.",
+    )
+    use = parser.add_mutually_exclusive_group(required=True)
+    use.add_argument(
+        "--pods", metavar="FOLDER", type=Path, help="run the Pod manifests there, with no cluster"
+    )
+    use.add_argument("--name", metavar="NODE", help="register as this Node, and run the Pods bound to it")
+    parser.add_argument("--check", action="store_true", help="with --pods: say which would run, and run none")
+    parser.add_argument(
+        "--listen", metavar="HOST:PORT", default="127.0.0.1:0", help="/pods, probes and metrics"
+    )
+    parser.add_argument(
+        "--state", metavar="FOLDER", type=Path, help="for logs (default: under XDG_STATE_HOME)"
+    )
+    parser.add_argument(
+        "--node-ip", metavar="IP", default="127.0.0.1", help="the Pods' address (default: 127.0.0.1)"
+    )
+    parser.add_argument("--pod-addresses", action="store_true", help="give each Pod its own loopback address")
+    parser.add_argument(
+        "--no-taint", action="store_true", help="with --name: take any Pod, not only tolerating ones"
+    )
+    group = parser.add_argument_group("shutdown")
+    group.add_argument("--shutdown-grace", metavar="TIME", help="for all Pods together (default: 30s)")
+    group.add_argument(
+        "--critical-grace", metavar="TIME", help="the part kept for critical Pods (default: a third)"
+    )
+    group.add_argument("--priority-grace", metavar="TABLE", help="instead of those two, as in 0=20s,1000=5s")
+    group.add_argument("--no-logind", action="store_true", help="shut down on SIGTERM alone")
+    flags.add_cluster_flags(parser)
+    flags.add_log_flags(parser)
+    parser.set_defaults(command=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the agent takes over
+
+    from standfast.node.admission import Identity
+    from standfast.node.agent import NodeSettings
+    from standfast.node.from_cluster import ClusterOrigin
+    from standfast.node.from_folder import FolderOrigin
+    from standfast.node.pod_folder import PodFolder
+    from standfast.node.serving import serve
+    from standfast.node.shutdown import Shutdown
+    from standfast.node.shutdown_plan import ShutdownPlan
+    from standfast.operator.probes import listen, parse_address
+
+    _check_flags(options)
+    if options.priority_grace is None:
+        total = 30.0 if options.shutdown_grace is None else flags.duration(options, "shutdown-grace")
+        critical = total / 3 if options.critical_grace is None else flags.duration(options, "critical-grace")
+        plan = ShutdownPlan.of_two(total, critical)
+    else:
+        plan = ShutdownPlan.parse(options.priority_grace)
+    origin: FolderOrigin | ClusterOrigin
+    if options.pods:
+        folder = PodFolder(options.pods, Identity.of_this_process())
+        if options.check:
+            folder.scan()
+            return _print_verdicts(folder.verdicts(), options.pods)
+        origin, whose = FolderOrigin(folder), str(options.pods.resolve())
+    else:
+        config = load_config(options.kubeconfig, options.context)
+        origin, whose = (
+            ClusterOrigin(config, is_tainted=not options.no_taint),
+            f"{config.server} {options.name}",
+        )
+    require_extra("node", "dbus_fast", "grpclib")
+    configure_logging(options.log_level, options.log_format)
+    node = NodeSettings(options.name or socket.gethostname().lower(), options.node_ip, options.pod_addresses)
+    shutdown = Shutdown(plan, uses_logind=not options.no_logind)
+    with listen(*parse_address(options.listen)) as listener:
+        serve(origin, node, shutdown, options.state or _default_state(whose), listener)
+    return 0
+
+
+def _check_flags(options: argparse.Namespace) -> None:
+    if options.name is not None and not is_dns_subdomain(options.name):
+        raise UsageError(f"{options.name!r} cannot name a Node. Use lower-case letters, digits, '-' and '.'.")
+    if options.check and not options.pods:
+        raise UsageError("--check looks at a folder. Give it --pods FOLDER.")
+    if options.priority_grace is not None and (options.shutdown_grace or options.critical_grace):
+        raise UsageError("--priority-grace replaces --shutdown-grace and --critical-grace. Leave those out.")
+    try:
+        ipaddress.ip_address(options.node_ip)
+    except ValueError:
+        raise UsageError(f"--node-ip needs an IP address, not {options.node_ip!r}.") from None
+
+
+def _print_verdicts(verdicts: list[tuple[bool, str]], folder: Path) -> int:
+    if not verdicts:
+        raise UsageError(f"{folder} holds no Pod. Manifests end in .yaml, .yml or .json.")
+    for _, line in verdicts:
+        print(one_line(line))
+    return 0 if all(is_accepted for is_accepted, _ in verdicts) else 2
+
+
+def _default_state(whose: str) -> Path:
+    """The same for the same Pods, so that a restart finds what the last agent left."""
+    base = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
+    return base / "standfast" / f"node-{hashlib.sha256(os.fsencode(whose)).hexdigest()[:12]}"

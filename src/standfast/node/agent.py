@@ -1,0 +1,96 @@
+"""All Pods of a node, and their shutdown."""
+
+import asyncio
+import hashlib
+import logging
+from dataclasses import dataclass
+
+from standfast.kinds.core_v1 import HostIP, Pod, PodIP
+from standfast.node.admission import refusals, unenforced
+from standfast.node.host import Host
+from standfast.node.pod import PodLife
+from standfast.node.pod_status import SHUT_DOWN, TOO_LATE, Verdict
+from standfast.node.shutdown_plan import ShutdownPlan
+from standfast.support import clock
+from standfast.support.waiting import Pulse
+
+log = logging.getLogger("standfast.node")
+
+_TIME_FOR_LAST_STATUSES = 2.0
+
+
+@dataclass(frozen=True)
+class NodeSettings:
+    name: str
+    address: str
+    has_pod_addresses: bool = False
+
+    def address_of(self, pod: Pod) -> str:
+        if pod.spec.host_network or not self.has_pod_addresses:
+            return self.address
+        first, second, third = hashlib.blake2b(pod.metadata.uid.encode(), digest_size=3).digest()
+        return f"127.{1 + first % 254}.{second}.{1 + third % 254}"
+
+
+class Agent:
+    def __init__(self, host: Host, node: NodeSettings, tasks: asyncio.TaskGroup) -> None:
+        self.pods: dict[str, PodLife] = {}  # by UID
+        self.node = node
+        self.is_shutting_down = False
+        self.changed = Pulse()
+        self._host = host
+        self._tasks = tasks
+
+    def admit(self, pod: Pod) -> PodLife:
+        """Takes `pod` over, and fills in its node and addresses."""
+        self.place(pod)
+        life = self.pods[pod.metadata.uid] = PodLife(self._host, pod)
+        if self.is_shutting_down:
+            life.refuse(TOO_LATE)
+        elif reasons := refusals(pod, self._host.identity):
+            # Pending, since a ReplicaSet would replace a Failed one without pause, for ever.
+            life.refuse(Verdict("Pending", "Unsupported", " ".join(reasons)))
+        else:
+            if ignored := unenforced(pod):
+                log.warning("Pod %s: not enforced here: %s.", pod.metadata.name, ", ".join(ignored))
+            life.refresh()
+            self._tasks.create_task(life.live())
+        return life
+
+    def place(self, pod: Pod) -> None:
+        pod.spec.node_name, status = self.node.name, pod.status
+        status.host_ip, status.pod_ip = self.node.address, self.node.address_of(pod)
+        status.host_ips, status.pod_ips = [HostIP(ip=status.host_ip)], [PodIP(ip=status.pod_ip)]
+
+    def forget(self, uid: str) -> None:
+        del self.pods[uid]
+        self._host.state.prune_logs([life.pod for life in self.pods.values()])
+
+    def set_shutting_down(self, is_shutting_down: bool) -> None:
+        self.is_shutting_down = is_shutting_down
+        for life in self.pods.values():
+            life.spare(is_shutting_down)
+        self.changed.notify()
+
+    async def stop_pods(self, plan: ShutdownPlan) -> None:
+        for index, deadline in enumerate(plan.deadlines(clock.now())):
+            group = [
+                life for life in self.pods.values() if plan.group_of(life.pod.spec.priority or 0) == index
+            ]
+            if group := [life for life in group if not life.is_over]:
+                priority, left = plan.groups[index].priority, max(0.0, deadline - clock.now())
+                log.info(
+                    "Stopping %d Pod(s) in the group of priority %d, within %.1fs.",
+                    len(group),
+                    priority,
+                    left,
+                )
+            for life in group:
+                life.stop(life.grace, deadline, SHUT_DOWN)
+            for life in group:
+                await ended(life)
+        await self._host.origin.published(None, clock.now() + _TIME_FOR_LAST_STATUSES)
+
+
+async def ended(life: PodLife) -> None:
+    await life.changed.until(lambda: life.is_over)
