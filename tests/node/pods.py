@@ -57,6 +57,11 @@ def is_alive(pid):
         return False
 
 
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 async def gone(pid):
     """When it was first seen to be."""
     await eventually(lambda: not is_alive(pid), f"process {pid} to end", pause=0.005)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import signal
 import subprocess
 import sys
@@ -20,8 +21,8 @@ from tests.node.pods import condition, end_of, gone, is_ready, pod, service
 
 @pytest.fixture
 def start(fleet, namespace):
-    def start(kubeconfig=None):
-        flags = ["--name", namespace, "--state", fleet.folder / "state", "--no-logind"]
+    def start(kubeconfig=None, more=()):
+        flags = ["--name", namespace, "--state", fleet.folder / "state", "--no-logind", *more]
         return fleet.spawn("agent", ["node", *flags], kubeconfig=kubeconfig)
 
     return start
@@ -47,6 +48,7 @@ async def test_pods_are_run_reported_refused_and_deleted(start, bind, client, fl
     async def note_when_not_ready(request, forward):
         is_that_write = request.path.endswith("/web/status") and b"is stopping" in await request.read()
         if is_that_write and not stored_at:
+            sent.append(json.loads(await request.read())["status"])
             await asyncio.sleep(0.3)  # a slow server
         response = await forward()
         stored_at.extend([time.monotonic()] * is_that_write)
@@ -55,7 +57,7 @@ async def test_pods_are_run_reported_refused_and_deleted(start, bind, client, fl
     async def is_deleted():
         return not await client.list(Pod, fields="metadata.name=web")
 
-    stored_at, proxy.on_request = [], note_when_not_ready
+    stored_at, sent, proxy.on_request = [], [], note_when_not_ready
     await bind("web", readinessGates=[{"conditionType": "example.com/open"}])
     await bind("image-only", {"name": "image-only", "image": "nginx"})
     await start(proxy.kubeconfig).becomes_ready()
@@ -78,7 +80,43 @@ async def test_pods_are_run_reported_refused_and_deleted(start, bind, client, fl
     await client.delete(Pod, "web")
     await eventually(is_deleted, "the Pod to go")
     assert stored_at[0] < fleet.journal("web", "SIGTERM")[0]["at"]
+    assert (is_ready(sent[0]), sent[0]["containerStatuses"][0]["ready"]) == (False, False)
     assert fleet.journal("web", "drained")
+
+
+async def test_pods_that_a_finalizer_holds_reach_a_last_phase(start, client, fleet, namespace):
+    """A Job may wait for that before it lets go of a deleted Pod."""
+    for container in (service(fleet.folder, "web"), {"name": "refused", "image": "nginx"}):
+        held = pod(container, nodeName=namespace)
+        held["metadata"]["finalizers"] = ["example.com/hold"]
+        await client.create(held)
+    agent = start()
+    refused = await until(client, "refused", lambda status: status.get("reason") == "Unsupported")
+    assert refused["containerStatuses"][0]["state"]["waiting"]["reason"] == "Unsupported"  # kubectl shows it
+    await client.delete(Pod, "refused")
+    await until(client, "refused", lambda status: status["phase"] == "Failed")
+
+    await fleet.notes("web", "started")
+    await until(client, "web", is_ready)
+    agent.kill()
+    await client.delete(Pod, "web")
+    agent = start()
+    assert not is_ready(await until(client, "web", lambda status: status["phase"] == "Failed"))
+    assert len(fleet.journal("web", "started")) == 1
+
+    async def knows(*names):
+        return [
+            each["metadata"]["name"] for each in json.loads((await agent.fetch("/pods"))[1])["items"]
+        ] == [*names]
+
+    async def has_let_go():
+        return (await client.get(Pod, "web")).metadata.deletion_grace_period_seconds == 0
+
+    await eventually(has_let_go, "the agent's deletion")
+    assert await knows("web")  # forgotten any sooner, a late event could start it anew
+    for name in ("web", "refused"):
+        await client.patch(Pod, name, {"metadata": {"finalizers": None}})
+    await eventually(knows, "the agent to forget")
 
 
 async def test_a_restarted_agent_carries_on_and_its_shutdown_is_reported(
@@ -91,11 +129,12 @@ async def test_a_restarted_agent_carries_on_and_its_shutdown_is_reported(
         await fleet.notes(name, "started")
         await until(client, name, is_ready)
     agent.kill()
-    agent = start()
+    agent = start(more=["--node-ip", "127.0.0.2"])  # the server refuses a status with both addresses
     once = await until(client, "once", lambda status: status["phase"] == "Failed")
     await until(client, "web", lambda status: status["containerStatuses"][0]["restartCount"] == 1)
     await fleet.notes("web", "started", count=2)
     assert (end_of(once)["reason"], len(fleet.journal("once", "started"))) == ("ContainerStatusUnknown", 1)
+    assert (once["podIPs"], once["hostIPs"]) == ([{"ip": "127.0.0.2"}],) * 2
 
     (fleet.folder / "web.drains").touch()
     agent.send_signal(signal.SIGTERM)

@@ -2,13 +2,16 @@
 
 import json
 import os
+import resource
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from standfast.node.output import MOST_LOG_BYTES
+from standfast.node.state import StateFolder
 from standfast.testing._replica import eventually
 from tests.node.pods import end_of, gone, is_alive, is_ready, pod, runs_as_root
 
@@ -125,6 +128,28 @@ async def test_probes_decide_readiness_and_restarts(node, fleet):
     assert node.agent.logged("the command timed out after 1s")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="sets another process's limits")
+@pytest.mark.parametrize("free", [0, 4])  # too few for a probe's output, and too few to start it
+async def test_an_agent_that_is_short_of_descriptors_kills_nothing_and_probes_on(node, fleet, free):
+    probe = {"exec": {"command": ["test", "!", "-e", str(node.flag("ill"))]}, "periodSeconds": 1}
+    node.put(pod(node.service("web", livenessProbe=probe | {"failureThreshold": 1})))
+    agent = node.start()
+    await fleet.notes("web", "started")
+    looks = []
+    for _ in range(3):  # a probe under way holds some for a moment
+        looks.append({int(each.name) for each in Path(f"/proc/{agent.pid}/fd").iterdir()})
+        await node.statuses()
+    used = set.intersection(*looks)
+    limits = resource.prlimit(agent.pid, resource.RLIMIT_NOFILE)
+    most = sorted(set(range(len(used) + 5)) - used)[free]
+    resource.prlimit(agent.pid, resource.RLIMIT_NOFILE, (most, limits[1]))
+    assert "Stopping" not in (await agent.logs("Its liveness probe"))["message"]
+    resource.prlimit(agent.pid, resource.RLIMIT_NOFILE, limits)
+    assert fleet.journal("web", "SIGTERM") == []
+    node.flag("ill").touch()
+    await agent.logs("Stopping web. Its liveness probe failed: the command exited")
+
+
 async def test_a_bad_edit_leaves_the_pod_and_a_good_one_replaces_it(node, fleet):
     node.put(pod(node.service("web")))
     (node.folder / "junk.yaml").write_text("a: [")
@@ -182,6 +207,17 @@ async def test_a_restart_after_sigkill_leaves_no_second_copy(node, fleet):
     assert not any(map(is_alive, second))
     agent.send_signal(signal.SIGTERM)
     assert (await agent.ends(), any(map(is_alive, third))) == (0, False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_stranger_that_has_a_recorded_id_by_now_is_left_alone(tmp_path):
+    with StateFolder(tmp_path):
+        pass
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as stranger:
+        (tmp_path / "groups").mkdir()
+        (tmp_path / "groups" / str(stranger.pid)).write_text("an-earlier-boot 1234")
+        with StateFolder(tmp_path):
+            assert stranger.poll() is None
 
 
 @pytest.mark.skipif(not runs_as_root(), reason="only root can become another user")

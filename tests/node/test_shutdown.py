@@ -6,7 +6,7 @@ import time
 
 from standfast.testing._replica import eventually
 from tests.node.logind import StandInLogind
-from tests.node.pods import CRITICAL, condition, end_of, gone, is_alive, is_ready, pod
+from tests.node.pods import CRITICAL, condition, cpu_seconds, end_of, gone, is_alive, is_ready, pod
 
 
 async def test_liveness_never_kills_and_readiness_turns_false_first(node, fleet):
@@ -35,6 +35,7 @@ async def test_liveness_never_kills_and_readiness_turns_false_first(node, fleet)
     node.put(pod(node.service("late")))
     crasher = await fleet.notes("crasher", "started")
     os.kill(crasher["pid"], signal.SIGKILL)
+    spent = cpu_seconds(agent.pid)
 
     statuses = await node.statuses()
     assert (is_ready(statuses["web"]), is_ready(statuses["dns"])) == (False, True)
@@ -42,6 +43,7 @@ async def test_liveness_never_kills_and_readiness_turns_false_first(node, fleet)
     assert await gone(signalled["pid"]) >= began + 4
     turn = await fleet.notes("dns", "SIGTERM")
     assert turn["at"] >= began + 4
+    assert cpu_seconds(agent.pid) - spent < 1  # crasher waits, and does not spin
     assert len(fleet.journal("dns", "/live")) == asked
     assert sum(note["at"] > signalled["at"] for note in fleet.journal("dns", "/ready")) >= 2
     assert [len(fleet.journal(name, "started")) for name in ("web", "dns", "crasher", "late")] == [1, 1, 1, 0]
@@ -53,6 +55,19 @@ async def test_liveness_never_kills_and_readiness_turns_false_first(node, fleet)
     assert condition(web, "DisruptionTarget")["reason"] == "TerminationByKubelet"
     node.flag("dns.drains").unlink()
     assert await agent.ends() == 0
+
+
+async def test_a_container_that_was_waiting_to_start_does_not_during_a_shutdown(node, fleet):
+    env_from = [{"configMapRef": {"name": "settings"}}]
+    node.put(pod(node.service("web")), pod(node.service("dns", envFrom=env_from), priority=CRITICAL))
+    node.flag("web.drains").touch()
+    agent = node.start("--priority-grace", f"0=4s,{CRITICAL}=1s")  # outlasts the next look for the ConfigMap
+    await fleet.notes("web", "started")
+    await agent.logs("dns cannot start")
+    agent.send_signal(signal.SIGTERM)
+    await fleet.notes("web", "SIGTERM")
+    node.put({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}})
+    assert (await agent.ends(), fleet.journal("dns")) == (0, [])
 
 
 async def test_unused_time_goes_to_later_groups_and_sigkill_reaches_the_whole_group(node, fleet):

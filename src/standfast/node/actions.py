@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import pwd
 import signal
@@ -18,6 +19,7 @@ from standfast.support import clock
 from standfast.support.errors import StandfastError, UsageError
 
 _MOST_SHOWN = 1024
+_SHORTAGES = {errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM}  # they say nothing of a container
 _LONGEST_HOOK = 86400.0  # its caller cancels it sooner
 
 
@@ -58,7 +60,10 @@ class Actions:
         if probe.grpc:
             return await prober.grpc(probe.grpc, self._addresses, timeout)
         command = (probe.exec.command if probe.exec else None) or ()
-        return await self._exec_probe(command, timeout)
+        try:
+            return await self._exec_probe(command, timeout)
+        except OSError as error:
+            return Outcome(Result.ERROR, f"the agent cannot start the command: {error.strerror}")
 
     async def hook(self, hook: LifecycleHandler) -> Outcome:
         if hook.sleep:
@@ -71,7 +76,7 @@ class Actions:
             return Outcome(Result.FAILURE, "a hook needs exec, httpGet or sleep")
         try:
             self._hooks.append(group := self._start(hook.exec.command, self._output))
-        except UsageError as error:
+        except (UsageError, OSError) as error:
             return Outcome(Result.FAILURE, str(error))
         return _outcome(await group.exited(), b"")
 
@@ -88,7 +93,8 @@ class Actions:
                     [expand(word, self._variables) for word in command], output, is_brief=True
                 )
             except StandfastError as error:
-                return Outcome(Result.FAILURE, str(error))
+                is_ours = isinstance(cause := error.__context__, OSError) and cause.errno in _SHORTAGES
+                return Outcome(Result.ERROR if is_ours else Result.FAILURE, str(error))
             try:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(timeout):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import math
+import signal
 from collections.abc import Callable
 from datetime import datetime
 
@@ -134,16 +135,18 @@ class ContainerLife:
         self._host.metrics.restarts.inc(is_restart)
         started_at, variables = timestamp(), (self._credentials or {}) | (self._variables or {})
         self._enter(ContainerState(running=ContainerStateRunning(started_at=started_at)), quietly=True)
-        with draining(self._log.write) as output:
-            actions = Actions(self._host, self._pod, self.spec, variables, output)
+        with contextlib.ExitStack() as run:
             try:
+                output = run.enter_context(draining(self._log.write))
+                actions = Actions(self._host, self._pod, self.spec, variables, output)
                 group = actions.start_program()
-            except StandfastError as error:
+            except (StandfastError, OSError) as error:
                 self._home.warn("Failed", f"{self.spec.name}: {error}")
                 end = ContainerStateTerminated(
                     exit_code=_NOT_STARTED, reason="StartError", message=as_message(error, 1024)
                 )
             else:
+                run.callback(group.signal_all, signal.SIGKILL)  # a fault of the agent's leaves no process
                 self._run = ContainerRun(self._host, self._home, self.spec, actions)
                 self._home.refresh()
                 with self._host.state.recording(group.pid):

@@ -119,13 +119,13 @@ class ClusterOrigin:
                 report.saw_gone()
             return
         if report is None:
-            if meta.deletion_timestamp or pod.status.phase in ("Succeeded", "Failed"):
+            if pod.status.phase in ("Succeeded", "Failed"):
                 if meta.deletion_grace_period_seconds:  # nothing of it runs here
                     await self._client.delete(pod, grace_period=0)
                 return
             report = self._reports[meta.uid] = PodReport(self._client, self._link, agent.admit(pod))
             tasks.create_task(self._report_on(report, agent))
-        if meta.deletion_timestamp:
+        if meta.deletion_timestamp:  # one that is new here starts nothing, but gets a last status
             report.life.stop(meta.deletion_grace_period_seconds or _GRACE_ONCE_GONE)
         report.saw(pod)
 

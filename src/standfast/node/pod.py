@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from standfast.client.events import Notice
 from standfast.kinds.core_v1 import Container, ContainerStatus, Pod
-from standfast.node.container import ContainerLife, timestamp
+from standfast.node.container import ContainerLife, timestamp, waiting
 from standfast.node.host import Host
 from standfast.node.pod_status import OVERDUE, Progress, Verdict, exit_code, status_of
 from standfast.reconcile.object_log import ObjectLog
@@ -69,6 +69,9 @@ class PodLife:
     def stop(self, grace: float, by: float = math.inf, verdict: Verdict | None = None) -> None:
         """It gets `grace` from when it is seen not to be ready, but not past `by`. Later calls hasten."""
         if self.is_over:
+            if self.verdict and self.verdict.phase == "Pending":  # a Job may wait for a last phase
+                self._progress.verdict = self.verdict._replace(phase="Failed")
+                self.refresh()
             return
         self.was_stopped = self._progress.is_stopping = True
         self._progress.verdict = self._progress.verdict or verdict
@@ -159,6 +162,8 @@ class PodLife:
 
     def _shown(self, container: ContainerLife) -> ContainerStatus:
         status = container.status
+        if self.is_over and self.verdict and status.state and status.state.waiting:
+            status = replace(status, state=waiting(self.verdict.reason))  # kubectl shows this reason
         if container in self._init and container.policy != "Always":
             return replace(status, ready=exit_code(status) == 0)
         return replace(status, ready=False) if self._progress.is_stopping else status

@@ -21,6 +21,7 @@ class PodReport:
         self._sent: PodStatus | None = None
         self._is_deleting = False
         self._is_gone = False
+        self._was_seen_to_go = False
 
     @property
     def is_current(self) -> bool:
@@ -37,7 +38,7 @@ class PodReport:
         self.life.refresh()
 
     def saw_gone(self) -> None:
-        self._is_gone = True
+        self._is_gone = self._was_seen_to_go = True
         self.life.changed.notify()
 
     async def keep(self) -> None:
@@ -54,7 +55,8 @@ class PodReport:
             else:
                 self._link.answered()
                 failures = 0
-        await self.life.changed.until(lambda: self.life.is_over)
+        # Until the watch has caught up, an old event could be taken for a new Pod.
+        await self.life.changed.until(lambda: self.life.is_over and self._was_seen_to_go)
 
     async def _catch_up(self) -> None:
         status, pod = self.life.status, self.life.pod
@@ -74,6 +76,8 @@ class PodReport:
         meta = self.life.pod.metadata
         body = {"reason": None, "message": None} | plain(status)
         body["conditions"] = [{"reason": None, "message": None} | each for each in body["conditions"]]
+        for addresses in ("podIPs", "hostIPs"):  # merged with those of an earlier agent, they are refused
+            body[addresses].append({"$patch": "replace"})
         patch = {"metadata": {"uid": meta.uid}, "status": body}
         await self._client.patch(
             Pod, meta.name, patch, namespace=meta.namespace, subresource="status", strategic=True
