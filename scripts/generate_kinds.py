@@ -3,7 +3,6 @@
 
 import argparse
 import json
-import keyword
 import re
 import ssl
 import subprocess
@@ -16,6 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from standfast.deploy.generate.names import field_name
 from standfast.testing import ControlPlane
 
 Json = dict[str, Any]
@@ -110,12 +110,6 @@ def qualified(schema_name: str) -> str:
 def referent(schema: Json) -> str | None:
     reference = schema.get("allOf", [schema])[0].get("$ref")
     return qualified(reference) if reference else None
-
-
-def field_name(wire_name: str) -> str:
-    name = re.sub(r"([A-Z]{2,})s\b", lambda plural: plural[0].capitalize(), wire_name)  # podIPs
-    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z0-9])|-", "_", name).lower().lstrip("$")
-    return f"{name}_" if keyword.iskeyword(name) else name
 
 
 class Module:

@@ -1,0 +1,1 @@
+"""Typed classes for someone else's CRD."""
