@@ -16,6 +16,7 @@ from standfast.reconcile.passes import Pass
 from standfast.reconcile.queue import Result, WorkQueue
 from standfast.reconcile.runtime import Runtime
 from standfast.reconcile.triggers import Triggers
+from standfast.support import tracing
 
 
 class Controller:
@@ -25,7 +26,7 @@ class Controller:
         self._declared = declared
         self._metrics = metrics
         self._primaries = runtime.primaries[declared.kind]
-        self._queue: WorkQueue[Key] = WorkQueue(declared.resync)
+        self._queue: WorkQueue[Key] = WorkQueue(declared.resync, on_add=metrics.adds.inc)
         self._triggers = Triggers(runtime, declared, self._trigger)
         self._memories: dict[Key, Memory] = {}
         self._busy = 0
@@ -55,20 +56,21 @@ class Controller:
 
     def start(self) -> None:
         """Gives every object a pass. The newest go first: they may have changed while nobody led."""
+        now = self._loop.time()
         for key, _ in sorted(self._primaries.items(), key=lambda item: -item[1].version):
-            self._queue.add_at_start(key)
+            self._queue.add_at_start(key, now)
         self._is_taking = True
         self._wake()
 
     def _primary_changed(self, key: Key, old: Entry | None, new: Entry | None) -> None:
         # During a pass it may be our own status write, which only the end of the pass can tell.
         if not self._queue.is_running(key):
-            self._queue.add(key)
+            self._queue.add(key, self._loop.time())
             self._wake()
 
     def _trigger(self, key: Key) -> None:
         if self._primaries.covers(key.namespace) and self._primaries.get(key):
-            self._queue.add(key)
+            self._queue.add(key, self._loop.time())
             self._wake()
 
     def _wake(self) -> None:
@@ -101,6 +103,7 @@ class Controller:
         threads = Threads()
         current_threads.set(threads)
         result, seen = Result(failed=True), None
+        self._metrics.begin_work(key, self._queue.waited(key))
         try:
             try:
                 result, seen = await self._run_pass(key)
@@ -112,6 +115,7 @@ class Controller:
                 log.warning("A thread of the last pass is still running. The next pass waits for it.")
                 await threads.ended()
         finally:
+            self._metrics.end_work(key)
             self._finish(key, result, seen)
 
     async def _run_pass(self, key: Key) -> tuple[Result, set[int] | None]:
@@ -122,11 +126,24 @@ class Controller:
         memory = self._memories.pop(key, None) or Memory()
         began = self._loop.time()
         one_pass = Pass(self._runtime, self._declared, self._triggers, entry.raw, memory)
-        result = await one_pass.run()
+        result = await (self._traced(one_pass, key) if tracing.is_on() else one_pass.run())
         self._metrics.count(one_pass.verdict, result, self._loop.time() - began)
         if memory:
             self._memories[key] = memory
         return result, one_pass.primary.known_versions
+
+    async def _traced(self, one_pass: Pass, key: Key) -> Result:
+        kind = self._declared.kind.name
+        about = {"standfast.kind": kind, "k8s.namespace.name": key.namespace, "standfast.name": key.name}
+        with tracing.span(f"reconcile {kind}", about, starts_trace=True):
+            result = await one_pass.run()
+            verdict = one_pass.verdict
+            was_fenced = result.failed and verdict.ready
+            reason = "LeadershipLost" if was_fenced else verdict.reason
+            tracing.annotate({"standfast.reason": reason})
+            if result.failed or verdict.is_stall:
+                tracing.fail(reason, verdict.message, verdict.bug)
+        return result
 
     def _finish(self, key: Key, result: Result, seen: set[int] | None) -> None:
         entry = self._primaries.get(key)
@@ -135,6 +152,6 @@ class Controller:
             self._memories.pop(key, None)
             self._triggers.forget(key)
         elif seen is not None and entry.version not in seen:
-            self._queue.add(key)
+            self._queue.add(key, self._loop.time())
         self._queue.done(key, result, self._loop.time())
         self._wake()

@@ -3,7 +3,7 @@
 import heapq
 import random
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -25,17 +25,21 @@ class Result:
 @dataclass(slots=True)
 class _Running:
     since: float
+    waited: float
     changed: bool = False
 
 
 class WorkQueue(Generic[K]):
     """A key is in one place at a time: in a lane, with a worker, or on a timer, until it is gone."""
 
-    def __init__(self, resync: float, rng: random.Random | None = None) -> None:
+    def __init__(
+        self, resync: float, rng: random.Random | None = None, on_add: Callable[[], None] = lambda: None
+    ) -> None:
+        self._on_add = on_add
         self._resync = resync
         self._rng = rng or random.Random()
-        self._changed: OrderedDict[K, None] = OrderedDict()
-        self._backlog: OrderedDict[K, None] = OrderedDict()
+        self._changed: OrderedDict[K, float] = OrderedDict()  # each with the time since which it waits
+        self._backlog: OrderedDict[K, float] = OrderedDict()
         self._running: dict[K, _Running] = {}
         self._timers: dict[K, tuple[float, int, K, bool]] = {}
         self._heap: list[tuple[float, int, K, bool]] = []  # also holds timers that were replaced
@@ -52,19 +56,24 @@ class WorkQueue(Generic[K]):
     def is_running(self, key: K) -> bool:
         return key in self._running
 
-    def add(self, key: K) -> None:
+    def waited(self, key: K) -> float:
+        """How long a running key had waited for its worker."""
+        return self._running[key].waited
+
+    def add(self, key: K, now: float = 0.0) -> None:
         """Something changed. Changes during a pass earn one more pass."""
         if key in self._running:
             self._running[key].changed = True
-        else:
+        elif key in self._backlog:
+            self._changed[key] = self._backlog.pop(key)
+        elif key not in self._changed:
             self._timers.pop(key, None)
-            self._backlog.pop(key, None)
-            self._changed[key] = None
+            self._enter(self._changed, key, now)
 
-    def add_at_start(self, key: K) -> None:
+    def add_at_start(self, key: K, now: float = 0.0) -> None:
         if key not in self._running and key not in self._changed:
             self._timers.pop(key, None)
-            self._backlog[key] = None
+            self._enter(self._backlog, key, now)
             self._unspread.add(key)
 
     def take(self, now: float) -> K | None:
@@ -76,8 +85,8 @@ class WorkQueue(Generic[K]):
             self._changed_in_a_row = self._changed_in_a_row + 1 if self._backlog else 0
         else:
             return None
-        key, _ = lane.popitem(last=False)
-        self._running[key] = _Running(now)
+        key, since = lane.popitem(last=False)
+        self._running[key] = _Running(now, waited=now - since)
         return key
 
     def done(self, key: K, result: Result, now: float) -> None:
@@ -89,7 +98,7 @@ class WorkQueue(Generic[K]):
         spread = 0.5 if key in self._unspread else 0.05
         self._unspread.discard(key)
         if run.changed:
-            self._changed[key] = None
+            self._enter(self._changed, key, now)
         elif not result.gone:
             timers = [(run.since + self._resync * (1 - spread * self._rng.random()), False)]
             if result.failed:
@@ -103,6 +112,10 @@ class WorkQueue(Generic[K]):
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else None
 
+    def _enter(self, lane: OrderedDict[K, float], key: K, now: float) -> None:
+        lane[key] = now
+        self._on_add()
+
     def _set_timer(self, key: K, due: float, prompt: bool) -> None:
         self._timers_set += 1
         timer = self._timers[key] = (due, self._timers_set, key, prompt)
@@ -114,4 +127,4 @@ class WorkQueue(Generic[K]):
         while (due := self.next_due()) is not None and due <= now:
             _, _, key, prompt = heapq.heappop(self._heap)
             del self._timers[key]
-            (self._changed if prompt else self._backlog)[key] = None
+            self._enter(self._changed if prompt else self._backlog, key, due)
