@@ -52,6 +52,12 @@ def plane(audit_log):
 
 
 @pytest.fixture(scope="session")
+def standfast_control_plane(plane):
+    """The plugin's `cluster` fixture shares it."""
+    return plane
+
+
+@pytest.fixture(scope="session")
 def managed_plane():
     """A second control plane, for tests that need the garbage collector or the built-in workloads."""
     with ControlPlane(controller_manager=True) as running:

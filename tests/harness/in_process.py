@@ -1,6 +1,5 @@
 """An operator inside the test's own process, for rules that need no second replica."""
 
-import asyncio
 import contextlib
 
 from standfast.client.config import load_config
@@ -8,7 +7,9 @@ from standfast.client.selectors import Selector
 from standfast.leadership.settings import LockSettings
 from standfast.operator.operator import declarations_of
 from standfast.operator.replica import Replica, ReplicaSettings
+from standfast.testing._in_process import alive, becomes_ready
 from standfast.testing._replica import eventually
+from standfast.testing._running import current_ready
 from tests.harness.widgets import Widget, ready_of
 
 
@@ -18,24 +19,20 @@ async def operating(operator, kubeconfig, namespaces, selector=None):
     lock = LockSettings(operator.name, election="none")
     settings = ReplicaSettings(lock, namespaces, Selector.parse(selector), grace=2)
     replica = Replica(declarations_of(operator), load_config(kubeconfig), settings)
-    life = asyncio.create_task(replica.run())
-    try:
-        await eventually(lambda: life.done() or not replica.problems(), "the operator to be ready")
+    async with alive(replica) as life:
+        await becomes_ready(replica, lambda: life.done() and life.result())
         yield replica
-    finally:
-        replica.stop.request()
-        await life
 
 
 async def settled(client, name="one", reason="Reconciled", kind=Widget, timeout=20):
-    """The object, once Ready has that reason for its latest generation."""
+    """The object, once Ready has that reason for its latest generation. The operator may run elsewhere."""
     last = None
 
     async def look():
         nonlocal last
         obj = await client.get(kind, name)
         last = ready_of(obj)
-        return last and last.reason == reason and last.observed_generation == obj.metadata.generation and obj
+        return current_ready(obj) and last.reason == reason and obj
 
     try:
         return await eventually(look, f"{name} to be {reason}", timeout)

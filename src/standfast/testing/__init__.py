@@ -1,5 +1,7 @@
-"""A real Kubernetes control plane on this machine, for tests and development."""
+"""A real Kubernetes control plane on this machine, and the types of the pytest fixture `cluster`."""
 
+from standfast.testing._cluster import Cluster
 from standfast.testing._plane import ControlPlane
+from standfast.testing._running import Running
 
-__all__ = ["ControlPlane"]
+__all__ = ["Cluster", "ControlPlane", "Running"]
