@@ -5,15 +5,15 @@ import importlib
 import pytest
 
 PUBLIC = {
-    "standfast": "Client Context LeadershipLost Model Operator Ref Resource Stalled StandfastError Status "
-    "TaskContext Waiting lead",
+    "standfast": "Admission Client Context Denied LeadershipLost Model Operator Ref Resource Stalled "
+    "StandfastError Status TaskContext Waiting lead metadata_only uncached",
     "standfast.client": "AlreadyExists ApiError Change Client Conflict Forbidden Invalid KindNotServed "
     "NotFound Unavailable tls_context",
     "standfast.controllers.etcd": "EtcdMembership operator",
     "standfast.controllers.templates": "ClusterTemplateConfig TemplateConfig operator_for",
     "standfast.kinds": "Condition InvalidObject Model ObjectMeta OwnerReference Resource Status "
     "immutable keyed_by kind_named kind_of rule",
-    "standfast.testing": "ControlPlane",
+    "standfast.testing": "Cluster ControlPlane Running",
 }
 
 

@@ -2,17 +2,21 @@
 
 from standfast.client import Client
 from standfast.kinds import Model, Resource, Status
+from standfast.kinds._caching import metadata_only, uncached
 from standfast.leadership.fence import LeadershipLost
 from standfast.leadership.lead import lead
 from standfast.operator.operator import Operator
+from standfast.operator.webhooks.admission import Admission, Denied
 from standfast.reconcile.context import Context, TaskContext
 from standfast.reconcile.outcomes import Stalled, Waiting
 from standfast.reconcile.watches import Ref
 from standfast.support.errors import StandfastError
 
 __all__ = [
+    "Admission",
     "Client",
     "Context",
+    "Denied",
     "LeadershipLost",
     "Model",
     "Operator",
@@ -24,4 +28,6 @@ __all__ = [
     "TaskContext",
     "Waiting",
     "lead",
+    "metadata_only",
+    "uncached",
 ]

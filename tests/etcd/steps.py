@@ -8,8 +8,8 @@ from standfast.controllers.etcd import EtcdMembership
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import Secret
 from standfast.kinds.events_v1 import Event
+from standfast.support.certificates import Authority
 from standfast.support.waiting import running
-from standfast.testing._certificates import Authority
 from standfast.testing._etcd import EtcdMembers
 from standfast.testing._replica import eventually
 from tests.harness.in_process import settled

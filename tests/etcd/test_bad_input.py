@@ -6,7 +6,7 @@ from standfast.client import Invalid
 from standfast.controllers.etcd import EtcdMembership, operator
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap, Secret
-from standfast.testing._certificates import Authority
+from standfast.support.certificates import Authority
 from tests.etcd.steps import manifest, voters
 
 A = {"name": "a", "peerURL": "http://127.0.0.1:1", "clientURL": "http://127.0.0.1:2"}

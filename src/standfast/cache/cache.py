@@ -1,6 +1,7 @@
 """All informers of a process: one for each kind and scope, however many controllers ask for it."""
 
 import asyncio
+import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 
@@ -140,7 +141,7 @@ class Cache:
 
     async def _look_up(self, kind: Kind) -> None:
         served = await self._api.discovery.find(kind.api_version, kind.name, fresh=True)
-        self._guessed[kind].become(self.view(served.kind))
+        self._guessed[kind].become(self.view(dataclasses.replace(served.kind, caching=kind.caching)))
         del self._guessed[kind]
 
     def _all(self) -> list[Informer]:

@@ -1,5 +1,7 @@
 """A cached object: its JSON, and the little that is decoded up front."""
 
+from typing import Any
+
 import msgspec
 
 from standfast.client.address import Key
@@ -55,6 +57,11 @@ class _Envelope(msgspec.Struct, gc=False):
     metadata: Meta
 
 
+class _Bare(msgspec.Struct, gc=False):
+    metadata: dict[str, Any]
+
+
+_decode_bare = msgspec.json.Decoder(_Bare).decode
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 _decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -71,6 +78,13 @@ def version_number(resource_version: str) -> int:
 def entry_for(raw: bytes, meta: Meta, field_manager: str) -> Entry:
     compact = _without_other_managers(bytes(raw), bytes(meta.managed_fields), field_manager)
     return Entry(compact, meta.uid, meta.version, meta.controller)
+
+
+def only_metadata(raw: bytes) -> bytes:
+    """Less kubectl's annotation, which repeats the whole object."""
+    metadata = _decode_bare(raw).metadata
+    (metadata.get("annotations") or {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
+    return msgspec.json.encode({"metadata": metadata})
 
 
 def _without_other_managers(raw: bytes, managers: bytes, field_manager: str) -> bytes:

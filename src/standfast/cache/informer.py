@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from standfast.cache.entry import Entry, Meta, entry_for, meta_of, version_number
+from standfast.cache.entry import Entry, Meta, entry_for, meta_of, only_metadata, version_number
 from standfast.cache.store import Mark, Store
 from standfast.client.address import Collection, Key
 from standfast.client.api import Api, Page, WatchEvent
@@ -174,6 +174,8 @@ class Informer:
         self._progress.notify()
 
     def _entry(self, meta: Meta, raw: bytes) -> Entry | None:
+        if self.scope.collection.kind.caching == "metadata":
+            meta = meta_of(raw := only_metadata(raw))
         return entry_for(raw, meta, self._api.field_manager) if self.scope.holds(meta) else None
 
     def _report(self, problem: str | None) -> None:

@@ -15,6 +15,7 @@ from standfast.client.api import Api
 from standfast.client.config import load_config
 from standfast.client.errors import Forbidden
 from standfast.client.transport import Transport
+from standfast.kinds._kind import is_dns_subdomain
 from standfast.leadership.settings import check_lock_name, check_namespace
 from standfast.leadership.survey import LockReport, repair, survey_for_life, survey_leases
 from standfast.support import clock
@@ -33,7 +34,14 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     where.add_argument("-n", "--namespace", metavar="NAME", help="default: the Pod's, else the context's")
     where.add_argument("-A", "--all-namespaces", action="store_true")
     parser.add_argument("-o", "--output", choices=["table", "json"], default="table")
-    parser.add_argument("--repair", metavar="NAME", help="clear this lock, if it is proved stale")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--repair", metavar="NAME", help="clear this lock, if it is proved stale")
+    instead.add_argument(
+        "--fence", metavar="NAME", help="print a policy that admits only this Lease's holder"
+    )
+    parser.add_argument(
+        "--service-account", metavar="[NAMESPACE/]NAME", help="with --fence: whose writes to fence"
+    )
     flags.add_cluster_flags(parser)
     parser.set_defaults(command=run)
 
@@ -45,7 +53,29 @@ def run(options: argparse.Namespace) -> int:
         check_lock_name(options.repair)
         if options.all_namespaces:
             raise UsageError("--repair clears one lock. Name its namespace with --namespace, not -A.")
+    if options.fence is not None or options.service_account is not None:
+        return _print_fence(options)
     return asyncio.run(_run(options))
+
+
+def _print_fence(options: argparse.Namespace) -> int:
+    from standfast.deploy.fence import fence_for
+    from standfast.support.yaml_output import dump_documents
+
+    if options.fence is None or not options.service_account or options.all_namespaces:
+        raise UsageError(
+            "Name one Lease and its operator's account: --fence NAME --service-account NAME [-n NS]."
+        )
+    check_lock_name(options.fence)
+    lease = Key(
+        options.namespace or load_config(options.kubeconfig, options.context).namespace, options.fence
+    )
+    namespace, _, name = options.service_account.rpartition("/")
+    check_namespace(namespace := namespace or lease.namespace)
+    if not is_dns_subdomain(name):
+        raise UsageError(f"{name!r} cannot name a ServiceAccount. Give NAME or NAMESPACE/NAME.")
+    print(dump_documents(fence_for(lease, Key(namespace, name))), end="")
+    return 0
 
 
 async def _run(options: argparse.Namespace) -> int:

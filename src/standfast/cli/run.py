@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import dataclasses
 import os
 import signal
+from pathlib import Path
 
 from standfast.cli import options as flags
 from standfast.client.config import load_config
@@ -33,6 +35,16 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         metavar="HOST:PORT",
         help="probes and metrics (default: :8080 in a Pod, else a loopback port)",
     )
+    group = parser.add_argument_group("webhooks")
+    group.add_argument(
+        "--webhook-listen", metavar="HOST:PORT", help="default: :9443 in a Pod, else a loopback port"
+    )
+    group.add_argument(
+        "--webhook-certs", metavar="FOLDER", type=Path, help="tls.crt and tls.key (default: its own)"
+    )
+    group.add_argument(
+        "--webhook-name", metavar="NAME", help="of their configurations (default: the operator's)"
+    )
     flags.add_cluster_flags(parser)
     flags.add_election_flags(parser)
     flags.add_log_flags(parser)
@@ -43,15 +55,18 @@ def run(options: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the replica takes over
 
     from standfast.cli.target import load_target
-    from standfast.operator.probes import listen, parse_address
+    from standfast.operator.probes import listen, parse_address, url_of
     from standfast.operator.replica import ReplicaSettings
     from standfast.operator.serving import serve
+    from standfast.operator.webhooks.server import WebhookSettings
 
     configure_logging(options.log_level, options.log_format)
     if options.dev and (options.kubeconfig or options.context):
         raise UsageError(
             "--dev starts a cluster of its own. Leave out either it or --kubeconfig and --context."
         )
+    if options.dev and options.webhook_certs:
+        raise UsageError("--dev makes a certificate that its cluster trusts. Leave out --webhook-certs.")
     namespaces = list(dict.fromkeys(name.strip() for given in options.namespace for name in given.split(",")))
     for namespace in namespaces:
         check_namespace(namespace)
@@ -62,15 +77,28 @@ def run(options: argparse.Namespace) -> int:
         Selector.parse(options.selector),
         flags.duration(options, "grace"),
     )
-    address = options.listen or (":8080" if is_in_pod() and not options.dev else "127.0.0.1:0")
+    in_pod = is_in_pod() and not options.dev
     with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(listen(*parse_address(address)))
+        listener = stack.enter_context(
+            listen(*parse_address(options.listen or (":8080" if in_pod else "127.0.0.1:0")))
+        )
+        webhook_name, webhook_url = options.webhook_name or declared.name, ""
+        if declared.has_webhooks:
+            address = parse_address(options.webhook_listen or (":9443" if in_pod else "127.0.0.1:0"))
+            webhooks = WebhookSettings(
+                stack.enter_context(listen(*address, flag="--webhook-listen")),
+                webhook_name,
+                options.webhook_certs,
+            )
+            settings = dataclasses.replace(settings, webhooks=webhooks)
+            webhook_url = url_of(webhooks.listener, "https")
         kubeconfig = options.kubeconfig
         if options.dev:
             from standfast.cli.dev import development_cluster
 
-            wanted = [*namespaces, *filter(None, [settings.lock.namespace])]
-            kubeconfig = stack.enter_context(development_cluster(options.target, declared.classes, wanted))
+            kubeconfig = stack.enter_context(
+                development_cluster(options.target, declared, settings, webhook_url)
+            )
         return serve(declared, load_config(kubeconfig, options.context), settings, listener)
 
 

@@ -10,7 +10,9 @@ from types import ModuleType
 from typing import Any
 
 import standfast
-from standfast.operator.operator import Declarations, Operator, declarations_of
+from standfast.operator.declarations import Declarations
+from standfast.operator.operator import Operator, declarations_of
+from standfast.operator.webhooks.conversion import versions_of
 from standfast.support.errors import UsageError, describe
 
 _NOT_THE_USERS = ("<frozen", str(Path(standfast.__file__).parent), str(Path(importlib.__file__).parent))
@@ -39,8 +41,9 @@ def load_target(target: str) -> Declarations:
     if len(set(found.values())) > 1:
         raise UsageError(f"{source} has several Operators. Pick one, as in {source}:{next(iter(found))}.")
     declared = declarations_of(next(iter(found.values())))
-    if not declared.kinds and not declared.jobs:
+    if not (declared.kinds or declared.jobs or declared.has_webhooks):
         raise UsageError(f"Operator {declared.name!r} has nothing to do. Add an @operator.reconcile handler.")
+    versions_of(declared.converters)
     return declared
 
 

@@ -25,6 +25,7 @@ JSON_PATCH = "application/json-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _APPLY_PATCH = "application/apply-patch+yaml"
 _METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+_METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 _YAML_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 _PAGE_SIZE = 500
@@ -90,7 +91,9 @@ class Api:
         timeout = self.timeout if paged else max(self.timeout, _UNPAGED_LIST_TIMEOUT)
         while True:
             request = Request("GET", path, f"list {collection}", timeout, query)
-            request.accept = _METADATA_LIST if metadata_only else JSON
+            request.accept = (
+                _METADATA_LIST if metadata_only or collection.kind.caching == "metadata" else JSON
+            )
             request.attempts = self.attempts
             page = _decoded(_decode_page, await self.transport.send(request), request)
             yield page
@@ -109,6 +112,7 @@ class Api:
         }
         path = collection_path(collection.kind, collection.namespace)
         request = Request("GET", path, f"watch {collection}", _WATCH_SILENCE, query)
+        request.accept = _METADATA if collection.kind.caching == "metadata" else JSON
         async with self.transport.stream(request) as lines:
             yield _events(lines, request)
 

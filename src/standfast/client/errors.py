@@ -7,6 +7,9 @@ import msgspec
 from standfast.support.errors import StandfastError
 from standfast.support.redaction import redact
 
+# The message of the policy that admits an operator's writes from its leader alone.
+FENCE_MESSAGE = "standfast fence: this Pod does not hold the Lease"
+
 _STORAGE_TROUBLE = re.compile(
     "etcd|rpc error|timed? ?out|deadline|cancel|connection|could not be completed", re.IGNORECASE
 )
@@ -90,6 +93,11 @@ class Refusal(msgspec.Struct):
         before_storage = "calling webhook" in self.message or not _STORAGE_TROUBLE.search(self.message)
         return self.kind == "Status" and self.code in (500, 503) and before_storage
 
+    @property
+    def is_by_fence(self) -> bool:
+        """The server reads the Lease from a cache, so it may refuse a new leader for a moment."""
+        return self.code == 422 and self.message.endswith(FENCE_MESSAGE)
+
     def error(self, action: str, *, about_secret: bool = False) -> ApiError:
         said = self._without_values() if about_secret else self.message
         cls, advice = self._classify()
@@ -112,6 +120,8 @@ class Refusal(msgspec.Struct):
                 return KindNotServed, ". Install its CRD, or check the class's group, version and plural."
             case 409:
                 return (AlreadyExists if self.reason == "AlreadyExists" else Conflict), ""
+            case 422 if self.is_by_fence:
+                return Unavailable, ". Its identity must start with its Pod's name, from POD_NAME."
             case 410:
                 return Expired, ""
             case 504 if "Too large resource version" in self.message:

@@ -137,3 +137,19 @@ def merge_patch(current: Json, desired: Json) -> Json:
         elif old != value:
             patch[key] = value
     return patch
+
+
+def json_patch(before: Any, after: Any, path: str = "") -> list[Json]:
+    """RFC 6902. A list that differs is replaced whole."""
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        return [] if before == after else [{"op": "replace", "path": path, "value": after}]
+    steps: list[Json] = []
+    for key in before | after:
+        inner = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
+        if key not in after:
+            steps.append({"op": "remove", "path": inner})
+        elif key not in before:
+            steps.append({"op": "add", "path": inner, "value": after[key]})
+        else:
+            steps += json_patch(before[key], after[key], inner)
+    return steps

@@ -88,7 +88,7 @@ class TlsContexts:
         if self._latest is None or self._latest[0] != (roots, chain, key):
             context = self._trusting(roots)
             if pair:
-                _present(context, pair, chain, key)
+                present(context, pair, chain, key)
             self._latest = (roots, chain, key), context
         return self._latest[1]
 
@@ -130,7 +130,7 @@ def tls_context(secret: "Secret") -> ssl.SSLContext:
     return TlsContexts(authority, insecure=False, names={}).current(pair)
 
 
-def _present(context: ssl.SSLContext, pair: KeyPair, chain: str, key: str) -> None:
+def present(context: ssl.SSLContext, pair: KeyPair, chain: str, key: str) -> None:
     try:
         with _piped(chain) as chain_path, _piped(key) as key_path:
             context.load_cert_chain(chain_path, key_path, password="")

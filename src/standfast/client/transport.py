@@ -18,6 +18,7 @@ from standfast.client.config import ClusterConfig
 from standfast.client.errors import ApiError, Forbidden, Refusal, Unavailable
 from standfast.client.pool import ConnectionPool
 from standfast.client.request import GatedBody, Request
+from standfast.support import tracing
 from standfast.support.backoff import backoff, jittered
 from standfast.support.errors import describe
 
@@ -46,6 +47,17 @@ class Transport:
 
     async def send(self, request: Request) -> bytes:
         """The body of a successful answer, within `request.timeout` seconds for all attempts together."""
+        if not tracing.is_inside_span():  # or each renewal of the lock would be a trace
+            return await self._send(request)
+        about = {
+            "http.request.method": request.method,
+            "server.address": URL(self.config.server).host or "",
+            "url.path": request.path,
+        }
+        with tracing.span(request.method, about, is_request=True):
+            return await self._send(request)
+
+    async def _send(self, request: Request) -> bytes:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + request.timeout
         failures = 0
@@ -80,6 +92,7 @@ class Transport:
                     async with self._open(session, credentials, request, body, silence) as response:
                         content = await response.read()
             self._note(request, response)
+            tracing.annotate({"http.response.status_code": response.status})
             if response.status < 300 and content.lstrip().startswith(b"{"):  # not a login page
                 answered = True
                 return content
@@ -169,7 +182,8 @@ class Transport:
         if isinstance(error, Unavailable):
             header = response.headers.get("Retry-After", "")
             error.retry_after = float(header) if header.isdecimal() else error.retry_after
-            if request.repeatable or refusal.code == 429:  # no 5xx proves that nothing was stored
+            # No 5xx proves that nothing was stored.
+            if request.repeatable or refusal.code == 429 or refusal.is_by_fence:
                 return _Retry(error, after=error.retry_after)
         return error
 

@@ -1,12 +1,14 @@
 """The CustomResourceDefinition of a user's kind."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from standfast.deploy._schemas import schema_of
 from standfast.kinds._groups import BUILT_IN_GROUPS
 from standfast.kinds._resource import Resource, Status, kind_of, part_type
 from standfast.kinds._wire import Json
+from standfast.operator.declarations import Declarations
+from standfast.operator.webhooks.conversion import CONVERT_PATH, versions_of
 from standfast.support.errors import UsageError
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
@@ -56,11 +58,32 @@ def crds_for(classes: Iterable[type[Resource]]) -> list[Json]:
     return [crd_for(cls) for cls in first.values()]
 
 
+def own_classes(declared: Declarations) -> list[type[Resource]]:
+    """Those whose CRD is this operator's to install. A kind that it only uses counts if of its own group."""
+    groups = {kind_of(cls).group for cls in declared.served_classes if not kind_of(cls).is_external}
+    return [cls for cls in declared.classes if kind_of(cls).group in groups and not kind_of(cls).is_external]
+
+
+def crds_of(
+    declared: Declarations, classes: Sequence[type[Resource]], reach: Callable[[str], Json]
+) -> list[Json]:
+    """With every version that the operator converts. `reach` gives the `clientConfig` for a path."""
+    crds, converted = crds_for(classes), versions_of(declared.converters)
+    for crd in crds:
+        spec = crd["spec"]
+        for cls in converted.get(crd["metadata"]["name"], ()):
+            if kind_of(cls).version != spec["versions"][0]["name"]:
+                spec["versions"].append(_version(cls) | {"storage": False})
+            webhook = {"conversionReviewVersions": ["v1"], "clientConfig": reach(CONVERT_PATH)}
+            spec["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+    return crds
+
+
 def _version(cls: type[Resource]) -> Json:
     schema = schema_of(cls)
     # The server has its own schema for an object's metadata, and refuses another.
     schema["properties"]["metadata"] = {"type": "object"}
-    version = {
+    version: Json = {
         "name": kind_of(cls).version,
         "served": True,
         "storage": True,
@@ -69,6 +92,8 @@ def _version(cls: type[Resource]) -> Json:
     status = part_type(cls, "status")
     if status is not None:
         version["subresources"] = {"status": {}}
+    if kind_of(cls).scale:
+        version.setdefault("subresources", {})["scale"] = _scale(cls, schema)
     columns = [_column(cls, schema, heading, path) for heading, path in kind_of(cls).columns]
     if isinstance(status, type) and issubclass(status, Status):
         # The runtime must be able to report on an object before any handler has filled in the rest.
@@ -83,22 +108,42 @@ def _version(cls: type[Resource]) -> Json:
     return version
 
 
+def _scale(cls: type[Resource], schema: Json) -> Json:
+    paths = kind_of(cls).scale
+    if paths is True:
+        has_selector = "selector" in schema["properties"].get("status", {}).get("properties", {})
+        paths = (".spec.replicas", ".status.replicas", *([".status.selector"] if has_selector else []))
+    if not isinstance(paths, tuple) or len(paths) not in (2, 3):
+        raise UsageError(
+            f'{cls.__name__}: scale= takes True, or paths such as (".spec.size", ".status.size").'
+        )
+    for path, wanted in zip(paths, ("integer", "integer", "string"), strict=False):
+        if _field_at(cls, schema, path, "scale=").get("type") != wanted:
+            raise UsageError(f"{cls.__name__}: scale= needs {path} to be of type {wanted}.")
+    return dict(zip(("specReplicasPath", "statusReplicasPath", "labelSelectorPath"), paths, strict=False))
+
+
 def _column(cls: type[Resource], schema: Json, heading: str, path: str) -> Json:
-    """Its type is the field's. The server would show a wrong path as an empty column, and say nothing."""
+    field = _field_at(cls, schema, path, f"the column {heading!r}")
+    shown_as = field["type"] if field.get("type") in ("integer", "number", "boolean") else "string"
+    return {
+        "name": heading,
+        "type": "date" if field.get("format") == "date-time" else shown_as,
+        "jsonPath": path,
+    }
+
+
+def _field_at(cls: type[Resource], schema: Json, path: str, user: str) -> Json:
+    """The server would take a wrong path for an empty field, and say nothing."""
     names = re.sub(r"\[[^]]*\]", ".[]", str(path)).split(".")
     if names[0] or len(names) < 2:
-        raise UsageError(f'{cls.__name__}: the column {heading!r} needs a path such as ".spec.size".')
+        raise UsageError(f'{cls.__name__}: {user} needs a path such as ".spec.size".')
     for name in names[1:]:
         if "properties" in schema and name not in schema["properties"]:
             raise UsageError(
-                f"{cls.__name__}: the column {heading!r} shows {path}, but there is no field {name!r}. "
+                f"{cls.__name__}: {user} uses {path}, but there is no field {name!r}. "
                 f"Use one of these wire names: {', '.join(schema['properties'])}."
             )
         inner = schema.get("items") or schema.get("additionalProperties") or {}
         schema = schema.get("properties", {}).get(name, inner)
-    shown_as = schema["type"] if schema.get("type") in ("integer", "number", "boolean") else "string"
-    return {
-        "name": heading,
-        "type": "date" if schema.get("format") == "date-time" else shown_as,
-        "jsonPath": path,
-    }
+    return schema

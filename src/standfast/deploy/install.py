@@ -4,7 +4,11 @@ import asyncio
 from collections.abc import Sequence
 
 from standfast.client import Client
+from standfast.deploy.crds import crds_of
+from standfast.deploy.webhooks import webhook_configurations
 from standfast.kinds._wire import Json
+from standfast.operator.declarations import Declarations
+from standfast.operator.webhooks.certificates import CONFIGURATIONS
 from standfast.support.errors import StandfastError
 
 _TIMEOUT = 30.0
@@ -23,3 +27,28 @@ async def install_crds(client: Client, crds: Sequence[Json]) -> None:
         raise StandfastError(
             f"The server does not serve {names}. Another CRD may use the same names."
         ) from None
+
+
+async def install_for_development(
+    client: Client,
+    declared: Declarations,
+    *,
+    namespaces: Sequence[str] = (),
+    webhook_url: str = "",
+    webhook_name: str = "",
+) -> None:
+    """For a throwaway cluster and an operator on the same machine. Others' kinds get CRDs too."""
+
+    def reach(path: str) -> Json:
+        return {"url": webhook_url + path}
+
+    await install_crds(client, crds_of(declared, declared.classes, reach))
+    for configuration in webhook_configurations(declared, webhook_name or declared.name, reach, namespaces):
+        await client.apply(configuration)
+
+
+async def remove_webhooks(client: Client, webhook_name: str) -> None:
+    for kind in CONFIGURATIONS.values():
+        await client.delete(
+            {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": webhook_name}}
+        )

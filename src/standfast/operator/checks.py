@@ -31,7 +31,7 @@ def check_class(cls: type[Resource], role: str) -> None:
     if inspect.isfunction(cls):
         raise UsageError(f"@operator.{role} needs the kind, as in @operator.{role}(Widget).")
     check_readable(cls)
-    if kind_of(cls).is_guess:
+    if kind_of(cls).is_guess or kind_of(cls).caching != "whole":
         raise UsageError(f"@operator.{role} needs a class with the fields of {cls.__name__}. Declare one.")
     status = part_type(cls, "status")
     if isinstance(status, type) and issubclass(status, msgspec.Struct):
@@ -40,6 +40,21 @@ def check_class(cls: type[Resource], role: str) -> None:
                 raise UsageError(
                     f"{status.__name__}.{field.name} needs a default, because a new object has no status yet."
                 )
+
+
+def check_versions(source: type[Resource], target: type[Resource]) -> None:
+    for cls in (source, target):
+        check_class(cls, "convert")
+    old, new = kind_of(source), kind_of(target)
+    if (old.resource, old.name, old.scope) != (
+        new.resource,
+        new.name,
+        new.scope,
+    ) or old.version == new.version:
+        raise UsageError(
+            f"{source.__name__} and {target.__name__} are not two versions of one kind. Give both the same "
+            f'group and kind="{new.name}", and each its own version.'
+        )
 
 
 def check_readable(cls: type[Resource]) -> None:

@@ -5,18 +5,20 @@ import dataclasses
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Generic, overload
+from typing import Any, Generic, Literal, overload
 
 from typing_extensions import TypeVar
 
 from standfast.client.selectors import Labels, Selector
-from standfast.kinds._kind import Kind, is_dns_label
-from standfast.kinds._resource import Resource
+from standfast.kinds._kind import is_dns_label
+from standfast.kinds._resource import Resource, kind_of
 from standfast.kinds._wire import R
-from standfast.operator.checks import check_async, check_class, check_readable, kinds_in
+from standfast.operator.checks import check_async, check_class, check_readable, check_versions, kinds_in
+from standfast.operator.declarations import Declarations
+from standfast.operator.permissions import Permissions, understand_permissions
+from standfast.operator.webhooks.admission import Admission, Hook, Operation
 from standfast.reconcile.context import Context, TaskContext
 from standfast.reconcile.declaration import Declaration, Handler
-from standfast.reconcile.tasks import Job
 from standfast.reconcile.watches import Watch, understand_watch
 from standfast.support.durations import require_seconds
 from standfast.support.errors import UsageError
@@ -24,6 +26,7 @@ from standfast.support.errors import UsageError
 State = TypeVar("State", default=Any)
 Other = TypeVar("Other")
 Work = Coroutine[Any, Any, None]
+Target = TypeVar("Target", bound=Resource)
 HandlerOf = Callable[[Other, Context[State]], Work]
 
 
@@ -37,23 +40,19 @@ class Decorator(Generic[R, State]):
         return handler
 
 
-@dataclasses.dataclass
-class Declarations:
-    name: str
-    kinds: dict[Kind, Declaration] = dataclasses.field(default_factory=dict)
-    jobs: list[Job] = dataclasses.field(default_factory=list)
-    lifespan: Callable[[], AbstractAsyncContextManager[object]] | None = None
+class HookDecorator(Generic[R, State]):
+    def __init__(self, declare: Callable[[Any], None]) -> None:
+        self._declare = declare
 
-    @property
-    def finalizer(self) -> str:
-        """Stored on users' objects, so it can never change."""
-        return f"standfast.dev/{self.name}"
-
-    @property
-    def classes(self) -> list[type[Resource]]:
-        """Every class that was named, once, with the primaries first."""
-        related = [cls for each in self.kinds.values() for cls in each.related]
-        return list(dict.fromkeys([*(each.cls for each in self.kinds.values()), *related]))
+    @overload
+    def __call__(self, handler: Callable[[R], Work], /) -> Callable[[R], Work]: ...
+    @overload
+    def __call__(
+        self, handler: Callable[[R, Admission[R, State]], Work], /
+    ) -> Callable[[R, Admission[R, State]], Work]: ...
+    def __call__(self, handler: Callable[..., Work], /) -> Callable[..., Work]:
+        self._declare(handler)
+        return handler
 
 
 class Operator(Generic[State]):
@@ -62,13 +61,13 @@ class Operator(Generic[State]):
     `Operator[MyState]("name")` has the type checker hold the lifespan and the handlers to one state type.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, permissions: Permissions | None = None) -> None:
         if not is_dns_label(name):
             raise UsageError(
                 f"{name!r} cannot name an operator. Use up to 63 lower-case letters, digits and '-', as in "
                 'Operator("widgets").'
             )
-        self._declared = Declarations(name)
+        self._declared = Declarations(name, permissions=understand_permissions(permissions))
 
     @property
     def name(self) -> str:
@@ -88,6 +87,7 @@ class Operator(Generic[State]):
         prune: bool = False,
         fields: Mapping[str, object] | None = None,
         version: str | None = None,
+        permissions: Permissions | None = None,
     ) -> Decorator[R, State]:
         """Runs the handler on each object of `kind`: at start, on each change, and every `resync` seconds.
 
@@ -95,6 +95,7 @@ class Operator(Generic[State]):
         brings a pass. `reads` kinds are only cached. `labels` and `fields` select among objects of `kind`.
         With `prune`, children that a successful pass did not apply are deleted. With `version`, the handler
         runs only on objects whose `spec.version` is that, and their children are stamped with it.
+        `permissions` adds to the RBAC that `standfast manifests` derives, for what `ctx.client` does.
         """
         check_class(kind, "reconcile")
         if isinstance(workers, bool) or not isinstance(workers, int) or workers < 1:
@@ -123,12 +124,59 @@ class Operator(Generic[State]):
             raise UsageError(
                 "prune=True deletes children of the kinds in owns=, and there are none. List them."
             )
+        must_be_cached = [
+            *(each.kind for each in options["watches"]),
+            *options["reads"],
+            *(options["owns"] if prune else ()),
+        ]
+        if blind := [cls.__name__ for cls in must_be_cached if kind_of(cls).caching == "none"]:
+            raise UsageError(
+                f"watches, reads and prune need a cache of {blind[0]}. Use metadata_only({blind[0]})."
+            )
+        self._declared.permissions += understand_permissions(permissions)
         return self._decorator(kind, "reconcile", options)
 
     def finalize(self, kind: type[R]) -> Decorator[R, State]:
         """Runs the handler before an object is deleted, which waits until it has returned. It may repeat."""
         check_class(kind, "finalize")
         return self._decorator(kind, "finalize", {})
+
+    def validate(
+        self,
+        kind: type[R],
+        *,
+        operations: Iterable[Operation] = ("CREATE", "UPDATE"),
+        fail_open: bool = False,
+    ) -> HookDecorator[R, State]:
+        """Has the API server ask the handler before it stores an object. Raise `Denied` to refuse.
+
+        With `fail_open`, a request goes through when the handler fails or no replica answers.
+        """
+        return self._hook("validate", kind, tuple(operations), fail_open)
+
+    def mutate(
+        self,
+        kind: type[R],
+        *,
+        operations: Iterable[Operation] = ("CREATE", "UPDATE"),
+        fail_open: bool = False,
+    ) -> HookDecorator[R, State]:
+        """Like `validate`, but earlier, and what the handler changes in the object is stored."""
+        return self._hook("mutate", kind, tuple(operations), fail_open)
+
+    def convert(
+        self, source: type[R], target: type[Target]
+    ) -> Callable[[Callable[[R], Target]], Callable[[R], Target]]:
+        """Declares a plain function from one version of a kind to another. Chains of them are followed."""
+        check_versions(source, target)
+
+        def declare(function: Callable[[R], Target]) -> Callable[[R], Target]:
+            if inspect.iscoroutinefunction(function) or (source, target) in self._declared.converters:
+                raise UsageError(f"Give one plain `def` from {source.__name__} to {target.__name__}.")
+            self._declared.converters[source, target] = function
+            return function
+
+        return declare
 
     @overload
     def task(self, job: Callable[[TaskContext[State]], Work]) -> Callable[[TaskContext[State]], Work]: ...
@@ -157,6 +205,28 @@ class Operator(Generic[State]):
         is_bare = inspect.isasyncgenfunction(function)
         self._declared.lifespan = contextlib.asynccontextmanager(function) if is_bare else function
         return function
+
+    def _hook(
+        self,
+        role: Literal["validate", "mutate"],
+        cls: type[R],
+        operations: tuple[Operation, ...],
+        fail_open: bool,
+    ) -> HookDecorator[R, State]:
+        check_class(cls, role)
+        allowed = ["CREATE", "UPDATE", *(["DELETE"] if role == "validate" else [])]
+        if not operations or not set(operations) <= set(allowed):
+            raise UsageError(f"operations= of {role} takes a list with some of {', '.join(allowed)}.")
+
+        def declare(handler: Handler) -> None:
+            takes_one = callable(handler) and len(inspect.signature(handler).parameters) == 1
+            check_async(handler, role, ["obj"] if takes_one else ["obj", "admission"])
+            hook = Hook(role, cls, handler, operations, fail_open)
+            if any(other.path == hook.path for other in self._declared.hooks):
+                raise UsageError(f"{cls.__name__} already has a {role} handler. Call both from one.")
+            self._declared.hooks.append(hook)
+
+        return HookDecorator(declare)
 
     def _decorator(self, cls: type[R], role: str, options: dict[str, Any]) -> Decorator[R, State]:
         def declare(handler: Handler) -> None:

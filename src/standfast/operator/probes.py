@@ -25,7 +25,7 @@ def parse_address(text: str) -> tuple[str, int]:
     return found[1] or found[2] or os.environ.get("STANDFAST_POD_IP", ""), int(found[3])
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, *, flag: str = "--listen") -> socket.socket:
     both_families = not host and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both_families or ":" in host else socket.AF_INET
     try:
@@ -33,14 +33,14 @@ def listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         cause = "the port is in use" if error.errno == errno.EADDRINUSE else error.strerror or str(error)
         raise UsageError(
-            f"Cannot listen on {host}:{port}: {cause}. Choose another address with --listen; "
+            f"Cannot listen on {host}:{port}: {cause}. Choose another address with {flag}; "
             "port 0 picks a free one."
         ) from None
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, scheme: str = "http") -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 async def serve_probes(

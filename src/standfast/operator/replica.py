@@ -14,14 +14,14 @@ from standfast.client.config import ClusterConfig
 from standfast.client.events import EventRecorder
 from standfast.client.selectors import EVERYTHING, Selector
 from standfast.client.transport import Transport
-from standfast.kinds._resource import kind_of
 from standfast.leadership.election import Election
 from standfast.leadership.settings import LockSettings
 from standfast.leadership.term import Term
+from standfast.operator.declarations import Declarations
 from standfast.operator.leading import Leading
 from standfast.operator.metrics import LockMetrics, RequestMetrics
-from standfast.operator.operator import Declarations
 from standfast.operator.stop import Stop
+from standfast.operator.webhooks.server import WebhookServer, WebhookSettings
 from standfast.reconcile.controller import Controller
 from standfast.reconcile.metrics import ControllerMetrics, ReconcileMetrics
 from standfast.reconcile.runtime import Runtime
@@ -38,6 +38,7 @@ class ReplicaSettings:
     namespaces: Sequence[str] = ()  # none: all
     selector: Selector = EVERYTHING
     grace: float = 25.0
+    webhooks: WebhookSettings | None = None
 
 
 class Replica:
@@ -58,8 +59,11 @@ class Replica:
             )
             for kind, each in declared.kinds.items()
         }
-        related = {kind_of(cls): None for each in declared.kinds.values() for cls in each.related}
-        self._related = {kind: cache.view(kind) for kind in related}
+        self._related = {kind: cache.view(kind) for kind in declared.cached_kinds}
+        self._webhooks = None
+        if settings.webhooks:
+            home = settings.lock.namespace or config.namespace
+            self._webhooks = WebhookServer(declared, settings.webhooks, self._api, home, self.registry)
         metrics = ReconcileMetrics(self.registry)
         self._metrics = {
             kind: ControllerMetrics(metrics, kind.name.lower(), each.workers)
@@ -75,7 +79,9 @@ class Replica:
             return ["Stopping."]
         if not self._is_set_up:
             return ["The lifespan is starting."]
-        return self._cache.problems or ([problem] if (problem := self._election.problem) else [])
+        if self._webhooks and (problem := self._webhooks.problem):
+            return [problem]
+        return self._cache.problems or list(filter(None, [self._election.problem]))
 
     async def run(self) -> None:
         """Starts top down and stops bottom up. Returns after a clean stop."""
@@ -84,6 +90,8 @@ class Replica:
             state = await self._set_up(stack)
             stack.callback(self.stop.allow, _TIME_TO_TEAR_DOWN)
             if not self.stop.is_requested:
+                if self._webhooks:  # before the caches, which may need a conversion
+                    await stack.enter_async_context(self._webhooks.serving(state))
                 async with self._election:
                     await first_of(self._cache.run(), self._serve(state))
 

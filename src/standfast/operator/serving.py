@@ -9,7 +9,7 @@ import threading
 import uvloop
 
 from standfast.client.config import ClusterConfig
-from standfast.operator.operator import Declarations
+from standfast.operator.declarations import Declarations
 from standfast.operator.probes import serve_probes, url_of
 from standfast.operator.replica import Replica, ReplicaSettings
 from standfast.operator.stop import Stop

@@ -136,6 +136,8 @@ class Children:
         if view is None or not view.covers(key.namespace):
             return await self._runtime.read_live(kind, key)
         entry = view.get(key)
+        if entry and view.kind.caching == "metadata":
+            return await self._runtime.read_live(kind, key)
         return entry.raw if entry else None
 
     async def _look_again(self, kind: Kind, key: Key) -> bytes | None:

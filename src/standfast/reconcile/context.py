@@ -117,6 +117,11 @@ class TaskContext(Generic[State]):
     def _view(self, cls: type[Resource]) -> View:
         kind = kind_of(cls)
         if view := self._runtime.related.get(kind) or self._runtime.primaries.get(kind):
+            if view.kind.caching == "metadata" and kind.caching != "metadata":
+                raise UsageError(
+                    f"Only the metadata of {cls.__name__} is cached. Ask for metadata_only({cls.__name__}), "
+                    "or read it live with ctx.client."
+                )
             return view
         raise UsageError(
             f"{cls.__name__} is not cached, because it was not declared. Add reads=[{cls.__name__}] "

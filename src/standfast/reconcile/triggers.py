@@ -43,8 +43,9 @@ class Triggers:
                 listeners.append((kind, functools.partial(self._mapped_changed, watch)))
         with contextlib.ExitStack() as stack:
             for kind, listener in listeners:
-                self._runtime.related[kind].subscribe(listener)
-                stack.callback(self._runtime.related[kind].unsubscribe, listener)
+                if view := self._runtime.related.get(kind):
+                    view.subscribe(listener)
+                    stack.callback(view.unsubscribe, listener)
             yield
 
     def begin_pass(self, key: Key, obj: Resource) -> None:

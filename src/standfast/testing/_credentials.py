@@ -18,7 +18,7 @@ class Credentials:
     """Makes new keys, certificates and a token, and writes them into `folder`."""
 
     def __init__(self, folder: Path) -> None:
-        from standfast.testing._certificates import Authority, new_signing_key  # needs the `cluster` extra
+        from standfast.support.certificates import Authority, new_signing_key  # needs the `cluster` extra
 
         self.token = secrets.token_hex(24)
         note_secret(self.token)

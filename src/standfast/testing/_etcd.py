@@ -13,7 +13,7 @@ import aiohttp
 from standfast.client import Client
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.process import ChildProcess
-from standfast.testing._certificates import Authority
+from standfast.support.certificates import Authority
 from standfast.testing._component import clean_environment
 from standfast.testing._flags import LOOPBACK
 from standfast.testing._ports import unused_port

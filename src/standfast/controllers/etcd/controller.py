@@ -43,7 +43,7 @@ _PASSING = (
     "leader changed",
 )
 
-operator = Operator("etcd-membership")
+operator = Operator("etcd-membership", permissions={Secret: ["get"], ConfigMap: ["delete"]})
 
 
 def _pod_labels(membership: EtcdMembership) -> dict[str, str] | None:

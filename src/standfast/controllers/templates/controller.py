@@ -7,8 +7,8 @@ import re
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from standfast import Context, Operator, Ref, Stalled
-from standfast.client import ApiError
+from standfast import Context, Operator, Ref, Stalled, metadata_only
+from standfast.client import ApiError, NotFound
 from standfast.controllers.templates.folder import Folder, read_folder
 from standfast.controllers.templates.inputs import Holder, gather, located
 from standfast.controllers.templates.kind import ClusterTemplateConfig, Config, TemplateConfig
@@ -35,7 +35,7 @@ def operator_for(path: str | os.PathLike[str]) -> Operator[Renderer]:
     """The operator of a template folder, which is read now and never again."""
     folder = checked_folder(Path(path))
     settings = folder.settings
-    operator = Operator[Renderer](settings.name)
+    operator = Operator[Renderer](settings.name, permissions=settings.permissions)
 
     @operator.lifespan
     async def renderer() -> AsyncIterator[Renderer]:
@@ -44,7 +44,7 @@ def operator_for(path: str | os.PathLike[str]) -> Operator[Renderer]:
 
     async def keep_outputs(config: Config, ctx: Context[Renderer]) -> None:
         sources = [
-            (source, ctx.get(HOLDERS[source.kind], source.name, namespace=namespace))
+            (source, await _read(ctx, HOLDERS[source.kind], source.name, namespace))
             for source, namespace in located(config, settings)
         ]
         inputs = gather(config, sources)
@@ -65,11 +65,13 @@ def operator_for(path: str | os.PathLike[str]) -> Operator[Renderer]:
             kind,
             owns=owned,
             watches=[
-                Ref(HOLDERS[name], functools.partial(_source_names, name)) for name in settings.values_from
+                Ref(metadata_only(HOLDERS[name]), functools.partial(_source_names, name))
+                for name in settings.values_from
             ],
             prune=True,
             fields={"spec.operator": settings.name},
             version=settings.version,
+            permissions={HOLDERS[name]: ["get"] for name in settings.values_from},
         )(keep_outputs)
     return operator
 
@@ -81,6 +83,14 @@ def checked_folder(path: Path) -> Folder:
     folder = read_folder(path)
     Engine(folder)
     return folder
+
+
+async def _read(ctx: Context, kind: type[Holder], name: str, namespace: str) -> Holder | None:
+    """Live, since a cache of more than their metadata would hold every Secret in the cluster."""
+    try:
+        return await ctx.client.get(kind, name, namespace=namespace)
+    except NotFound:
+        return None
 
 
 def _source_names(kind: str, config: Config) -> list[tuple[str, str]]:

@@ -28,6 +28,7 @@ class Settings(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
     version: Annotated[str, msgspec.Meta(min_length=1)]
     owns: Annotated[list[str], msgspec.Meta(min_length=1)]
     scope: Literal["Namespaced", "Cluster", "Both"] = "Both"
+    permissions: dict[str, list[str]] = {}
     values_from: list[Literal["Secret", "ConfigMap"]] = msgspec.field(
         default_factory=lambda: ["Secret", "ConfigMap"]
     )
@@ -101,7 +102,7 @@ def _read_settings(path: Path) -> Settings:
         raise UsageError(f"{path} is empty. Give it name, version and owns.")
     settings = document.convert(Settings)
     try:
-        Operator(settings.name)
+        Operator(settings.name, permissions=settings.permissions)
         for name in settings.owns:
             kind_named(name)
     except UsageError as error:

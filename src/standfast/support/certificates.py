@@ -1,6 +1,8 @@
 """A throwaway certificate authority. Its key is never written down."""
 
-from datetime import timedelta
+import secrets
+from collections.abc import Iterable
+from datetime import datetime, timedelta
 from ipaddress import ip_address
 
 from cryptography import x509
@@ -28,7 +30,8 @@ class Authority:
 
     def __init__(self) -> None:
         self._key = _new_key()
-        self._name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "standfast local authority")])
+        name = f"standfast authority {secrets.token_hex(4)}"  # two of them may stand in one bundle
+        self._name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
         self.certificate = self._sign(
             self._draft(self._name, self._key)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
@@ -36,9 +39,12 @@ class Authority:
         )
 
     def issue_for_loopback_server(self, *, also_client: bool = False) -> tuple[bytes, bytes]:
+        return self.issue_for_server(["127.0.0.1", "localhost"], also_client=also_client)
+
+    def issue_for_server(self, hosts: Iterable[str], *, also_client: bool = False) -> tuple[bytes, bytes]:
         key = _new_key()
-        subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "kube-apiserver")])
-        names = [x509.IPAddress(ip_address("127.0.0.1")), x509.DNSName("localhost")]
+        subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "server")])
+        names = [_as_name(host) for host in hosts]
         uses = [ExtendedKeyUsageOID.SERVER_AUTH, *([ExtendedKeyUsageOID.CLIENT_AUTH] if also_client else [])]
         draft = (
             self._draft(subject, key)
@@ -75,6 +81,23 @@ class Authority:
 
     def _sign(self, draft: x509.CertificateBuilder) -> bytes:
         return draft.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def serves(certificate: bytes, hosts: Iterable[str], until: datetime) -> bool:
+    """Whether it is good for all of those hosts, for that long."""
+    try:
+        parsed = x509.load_pem_x509_certificate(certificate)
+        names = parsed.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except (ValueError, x509.ExtensionNotFound):
+        return False
+    return parsed.not_valid_after_utc > until and all(_as_name(host) in names for host in hosts)
+
+
+def _as_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
 
 
 def new_signing_key() -> bytes:

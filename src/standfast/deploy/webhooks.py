@@ -1,0 +1,67 @@
+"""What tells the API server to call an operator's admission webhooks."""
+
+from collections.abc import Callable, Sequence
+
+from standfast.deploy.crds import is_built_in
+from standfast.kinds._resource import kind_of
+from standfast.kinds._wire import Json
+from standfast.operator.declarations import Declarations
+from standfast.operator.webhooks.admission import TIMEOUT_SECONDS, Hook
+from standfast.operator.webhooks.certificates import CONFIGURATIONS, NAME_LABEL
+
+
+def webhook_configurations(
+    declared: Declarations, name: str, reach: Callable[[str], Json], namespaces: Sequence[str], home: str = ""
+) -> list[Json]:
+    """`reach` gives the `clientConfig` for a path, and `home` is where the operator's Pods are."""
+    configurations = []
+    for role, kind in CONFIGURATIONS.items():
+        hooks = [
+            _webhook(hook, declared.name, reach, namespaces, home)
+            for hook in declared.hooks
+            if hook.role == role
+        ]
+        if hooks:
+            head = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name}}
+            configurations.append(head | {"webhooks": hooks})
+    return configurations
+
+
+def _webhook(
+    hook: Hook, operator: str, reach: Callable[[str], Json], namespaces: Sequence[str], home: str
+) -> Json:
+    kind = kind_of(hook.cls)
+    rule = {
+        "apiGroups": [kind.group],
+        "apiVersions": [kind.version],
+        "resources": [kind.plural],
+        "operations": list(hook.operations),
+    }
+    webhook: Json = {
+        "name": f"{kind.version}.{kind.resource}.{operator}.standfast.dev",
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": reach(hook.path),
+        "rules": [rule],
+        "failurePolicy": "Ignore" if hook.fail_open else "Fail",
+        "sideEffects": "None",
+        "timeoutSeconds": TIMEOUT_SECONDS,
+    }
+    if namespaces:
+        webhook["namespaceSelector"] = _by_namespace("In", namespaces)
+    elif is_built_in(hook.cls):
+        webhook["namespaceSelector"] = _by_namespace("NotIn", ["kube-system", "kube-node-lease"])
+    if is_built_in(hook.cls):
+        # Or the operator could not start while no replica of it runs.
+        labels = "(object == null ? oldObject : object).metadata.?labels"
+        is_at_home = f"has(request.namespace) && request.namespace == '{home}' && " if home else ""
+        is_ours = f"{is_at_home}{labels}[?'{NAME_LABEL}'].orValue('') == '{operator}'"
+        webhook["matchConditions"] = [{"name": "not-the-operator-itself", "expression": f"!({is_ours})"}]
+    return webhook
+
+
+def _by_namespace(operator: str, names: Sequence[str]) -> Json:
+    return {
+        "matchExpressions": [
+            {"key": "kubernetes.io/metadata.name", "operator": operator, "values": list(names)}
+        ]
+    }

@@ -1,0 +1,169 @@
+"""The webhooks' certificate: from files that someone else renews, or our own."""
+
+import base64
+import contextlib
+import ssl
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from standfast.client.address import Key
+from standfast.client.api import JSON_PATCH, Api
+from standfast.client.errors import AlreadyExists, Conflict, NotFound
+from standfast.client.tls import KeyPair, Pem, present
+from standfast.kinds._kind import Kind
+from standfast.kinds._wire import Json, parse, to_manifest
+from standfast.support import clock
+from standfast.support.errors import StandfastError
+
+SECRET = Kind("", "v1", "Secret", "secrets")
+CRD = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", "Cluster")
+CONFIGURATIONS = {
+    role: Kind("admissionregistration.k8s.io", "v1", name, f"{name.lower()}s", "Cluster")
+    for role, name in (
+        ("validate", "ValidatingWebhookConfiguration"),
+        ("mutate", "MutatingWebhookConfiguration"),
+    )
+}
+NAME_LABEL = "app.kubernetes.io/name"
+
+_RENEW_BEFORE = timedelta(days=120)
+_END = b"-----END CERTIFICATE-----\n"
+
+
+def secret_name(webhook_name: str) -> str:
+    return f"{webhook_name}-webhook-tls"
+
+
+class Served:
+    """One context for all connections, whose certificate can be swapped."""
+
+    def __init__(self) -> None:
+        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.chain = ""
+
+    def load(self, pair: KeyPair) -> None:
+        chain, key = pair.certificate.read("CERTIFICATE"), pair.key.read("PRIVATE KEY")
+        if chain != self.chain:
+            # On a spare one first: half of a new pair would leave nothing to serve.
+            for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.context):
+                present(context, pair, chain, key)
+            self.chain = chain
+
+
+class MountedCertificate:
+    period = 1.0
+
+    def __init__(self, folder: Path) -> None:
+        self._pair = KeyPair(
+            *(Pem(str(path), path=str(path)) for path in (folder / "tls.crt", folder / "tls.key"))
+        )
+
+    async def refresh(self, served: Served) -> None:
+        served.load(self._pair)
+
+
+class OwnCertificate:
+    """Replicas share it through a Secret. Any of them may renew it, since each write has a precondition."""
+
+    period = 10.0
+
+    def __init__(self, api: Api, secret: Key, callers: Sequence[tuple[Kind, str]]) -> None:
+        """`callers` are the objects that tell the API server where the webhooks are, and whom to trust."""
+        self._api = api
+        self._secret = secret
+        self._callers = callers
+        self._trusted = b""
+
+    async def refresh(self, served: Served) -> None:
+        for _ in range(4):
+            with contextlib.suppress(AlreadyExists, Conflict):  # another replica was first
+                return await self._refresh(served)
+        return await self._refresh(served)
+
+    async def _refresh(self, served: Served) -> None:
+        callers = [(kind, await self._read_caller(kind, name)) for kind, name in self._callers]
+        configs = [config for _, caller in callers for config in _client_configs(caller).values()]
+        data = await self._current({_host_of(config) for config in configs}, configs)
+        bundle = base64.b64encode(data["ca.crt"]).decode()
+        for kind, caller in callers:
+            stale = [
+                path for path, config in _client_configs(caller).items() if config.get("caBundle") != bundle
+            ]
+            if stale:
+                unchanged = {
+                    "op": "replace",
+                    "path": "/metadata/resourceVersion",
+                    "value": caller["metadata"]["resourceVersion"],
+                }
+                steps = [
+                    unchanged,
+                    *({"op": "add", "path": f"{path}/caBundle", "value": bundle} for path in stale),
+                ]
+                await self._api.patch(
+                    kind, Key("", caller["metadata"]["name"]), steps, content_type=JSON_PATCH
+                )
+        # A renewed one is served a round after its authority was published, when every API server has it.
+        if not served.chain or self._trusted == data["tls.crt"]:
+            served.load(
+                KeyPair(
+                    *(
+                        Pem(f"{key} of {self._secret}", text=data[key].decode(errors="replace"))
+                        for key in ("tls.crt", "tls.key")
+                    )
+                )
+            )
+        self._trusted = data["tls.crt"]
+
+    async def _read_caller(self, kind: Kind, name: str) -> Json:
+        with contextlib.suppress(NotFound):
+            if _client_configs(caller := parse(await self._api.get(kind, Key("", name)))):
+                return caller
+        raise StandfastError(
+            f"No {kind.name} {name} calls this operator. Apply what `standfast manifests` prints."
+        )
+
+    async def _current(self, hosts: set[str], configs: Sequence[Json]) -> dict[str, bytes]:
+        from standfast.support.certificates import Authority, serves
+
+        stored: Json = {}
+        with contextlib.suppress(NotFound):
+            stored = parse(await self._api.get(SECRET, self._secret))
+        data = {key: base64.b64decode(value) for key, value in (stored.get("data") or {}).items()}
+        is_whole = all(data.get(key) for key in ("ca.crt", "tls.crt", "tls.key"))
+        if is_whole and serves(data["tls.crt"], hosts, clock.wall_time() + _RENEW_BEFORE):
+            return data
+        authority = Authority()
+        certificate, key = authority.issue_for_server(sorted(hosts))
+        # Other replicas still serve what the last authority signed.
+        last = b"".join(base64.b64decode(configs[0].get("caBundle") or "").partition(_END)[:2])
+        data = {
+            "ca.crt": authority.certificate + (last if last.endswith(_END) else b""),
+            "tls.crt": certificate,
+            "tls.key": key,
+        }
+        metadata = stored.get("metadata") or {
+            **self._secret._asdict(),
+            "labels": {NAME_LABEL: self._api.field_manager},
+        }
+        kind = stored.get("type", "kubernetes.io/tls")
+        secret = to_manifest(
+            {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": kind, "data": data}
+        )
+        await (self._api.replace if stored else self._api.create)(SECRET, self._secret, secret)
+        return data
+
+
+def _client_configs(caller: Json) -> dict[str, Json]:
+    """By JSON pointer."""
+    if webhook := caller.get("spec", {}).get("conversion", {}).get("webhook"):
+        return {"/spec/conversion/webhook/clientConfig": webhook["clientConfig"]}
+    hooks = enumerate(caller.get("webhooks") or ())
+    return {f"/webhooks/{index}/clientConfig": hook["clientConfig"] for index, hook in hooks}
+
+
+def _host_of(config: Json) -> str:
+    if service := config.get("service"):
+        return f"{service['name']}.{service['namespace']}.svc"
+    return str(urlsplit(config["url"]).hostname)

@@ -1,0 +1,95 @@
+"""Answering a ConversionReview with typed functions."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from standfast.kinds._resource import ObjectMeta, Resource, Status, kind_of
+from standfast.kinds._wire import Json, decode, to_manifest
+from standfast.support.errors import StandfastError, UsageError, describe
+from standfast.support.text import as_message
+
+log = logging.getLogger("standfast")
+
+Step = tuple[type[Resource], type[Resource]]
+Converters = Mapping[Step, Callable[[Any], Any]]
+
+CONVERT_PATH = "/convert"
+
+
+class ConversionRequest(msgspec.Struct):
+    uid: str
+    desired: str = msgspec.field(name="desiredAPIVersion")
+    objects: list[Json]
+
+
+def versions_of(converters: Converters) -> dict[str, list[type[Resource]]]:
+    """By the name of their CRD. Raises unless each version can become each other."""
+    found: dict[str, list[type[Resource]]] = {}
+    for cls in dict.fromkeys(cls for source, target in converters for cls in (target, source)):
+        found.setdefault(kind_of(cls).resource, []).append(cls)
+    for classes in found.values():
+        for source in classes:
+            for target in classes:
+                _route(converters, source, kind_of(target).api_version)
+    return found
+
+
+def convert(converters: Converters, request: ConversionRequest) -> Json:
+    try:
+        objects = [_converted(converters, each, request.desired) for each in request.objects]
+    except Exception as error:
+        log.error(
+            "A conversion failed: %s",
+            describe(error),
+            exc_info=None if isinstance(error, StandfastError) else error,
+        )
+        return {
+            "uid": request.uid,
+            "result": {"status": "Failure", "message": as_message(describe(error), 4096)},
+        }
+    return {"uid": request.uid, "result": {"status": "Success"}, "convertedObjects": objects}
+
+
+def _converted(converters: Converters, stored: Json, desired: str) -> Json:
+    if stored["apiVersion"] == desired:
+        return stored
+    identity = (stored["apiVersion"], stored["kind"])
+    cls = next(
+        (each for each, _ in converters if (kind_of(each).api_version, kind_of(each).name) == identity), None
+    )
+    if cls is None:
+        raise UsageError(f"Nothing converts {identity[1]} from {identity[0]}. Add an @operator.convert.")
+    obj = decode(cls, msgspec.json.encode(stored))
+    for step in _route(converters, cls, desired):
+        obj = _carry_over(obj, converters[step](obj), step[1])
+    changeable = {"labels": obj.metadata.labels, "annotations": obj.metadata.annotations}
+    return to_manifest(obj) | {"metadata": stored["metadata"] | changeable}
+
+
+def _carry_over(source: Resource, result: object, target: type[Resource]) -> Resource:
+    """What the runtime keeps is the same in every version, and too easy to forget."""
+    if not isinstance(result, target):
+        raise UsageError(f"A function that converts to {target.__name__} returned {type(result).__name__}.")
+    if result.metadata == ObjectMeta():
+        result.metadata = source.metadata
+    old, new = getattr(source, "status", None), getattr(result, "status", None)
+    if isinstance(old, Status) and isinstance(new, Status) and not new.conditions:
+        new.conditions, new.observed_generation = old.conditions, old.observed_generation
+    return result
+
+
+def _route(converters: Converters, source: type[Resource], desired: str) -> list[Step]:
+    routes: list[tuple[type[Resource], list[Step]]] = [(source, [])]
+    for reached, route in routes:  # grows as it goes, so the shortest comes first
+        if kind_of(reached).api_version == desired:
+            return route
+        seen = {cls for cls, _ in routes}
+        routes += [
+            (step[1], [*route, step]) for step in converters if step[0] is reached and step[1] not in seen
+        ]
+    raise UsageError(
+        f"Nothing converts {source.__name__} to {desired}. Add an @operator.convert for that way too."
+    )
