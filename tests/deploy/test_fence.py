@@ -3,12 +3,16 @@
 import asyncio
 import contextlib
 import signal
+import subprocess
 import uuid
 
 import pytest
 
 from standfast import Client
 from standfast.client import Unavailable
+from standfast.client.address import Key
+from standfast.client.errors import FENCE_MESSAGE
+from standfast.deploy.fence import fence_for
 from standfast.kinds import ObjectMeta
 from standfast.kinds.coordination_v1 import Lease, LeaseSpec
 from standfast.kinds.core_v1 import ConfigMap
@@ -78,6 +82,50 @@ async def test_only_the_holder_writes_and_nobody_else_is_ever_affected(pods, cli
     await becomes(True, True)
 
 
+async def fence_off(pod, holder):
+    async def is_refused():
+        return not await can_write(pod)
+
+    await hold(holder, "web-2_1")
+    await eventually(is_refused, "the policy")
+
+
+async def test_deletes_subresources_and_cluster_objects_are_fenced_but_events_are_not(
+    pods, plane, namespace, tmp_path
+):
+    grant = ["clusterrolebinding", namespace, "--clusterrole=cluster-admin"]
+    kubectl(plane, tmp_path, "create", *grant, f"--serviceaccount={namespace}:operator")
+    await fence_off(*pods[:2])
+    standby = [plane.binary("kubectl"), f"--kubeconfig={tmp_path}/web.kubeconfig", f"--cache-dir={tmp_path}"]
+    for write in (
+        "delete pod other",
+        "patch pod other --subresource=status -p {}",
+        "create clusterrole fenced --verb=get --resource=pods",
+    ):
+        command = [*standby, "-n", namespace, *write.split(), "--dry-run=server"]
+        done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=60)
+        assert FENCE_MESSAGE in done.stderr, write
+    about = {"kind": "Pod", "name": "web", "namespace": namespace}
+    assert await pods[0].create(
+        {"apiVersion": "v1", "kind": "Event", "metadata": {"name": "note"}, "involvedObject": about}
+    )
+
+
+async def test_a_refused_write_is_sent_again(pods):
+    """To a new leader, the server's copy of the Lease may be behind."""
+    await fence_off(*pods[:2])
+    answers = pods[0]._api.transport.answers
+    answers.clear()
+    assert not await can_write(pods[0])
+    assert answers["POST", "422"] > 1
+
+
+def test_either_setting_alone_keeps_a_missing_lease_from_blocking_other_users():
+    """So no write can show that one of them was lost."""
+    policy, binding = (each["spec"] for each in fence_for(Key("home", "lock"), Key("home", "operator")))
+    assert (policy["failurePolicy"], binding["paramRef"]["parameterNotFoundAction"]) == ("Ignore", "Allow")
+
+
 async def test_a_former_leaders_delayed_write_is_refused(pods, client, plane, fleet, namespace, tmp_path):
     """The write passes the leader's own fence, is held up on the way, and arrives after the takeover."""
     held, let_go = asyncio.Event(), asyncio.Event()
@@ -105,12 +153,7 @@ async def test_a_former_leaders_delayed_write_is_refused(pods, client, plane, fl
         old = fleet.start("web", "--lock-name=lock", target=program, kubeconfig=slow)
         await asyncio.wait_for(held.wait(), 30)
         old.send_signal(signal.SIGSTOP)
-        await hold(pods[1], "web-2_1")
-
-        async def is_fenced_off():
-            return not await can_write(pods[0])
-
-        await eventually(is_fenced_off, "the policy")
+        await fence_off(*pods[:2])
         refusals = await refusals_so_far(plane, tmp_path)
         let_go.set()
 

@@ -36,7 +36,7 @@ def fence_for(lease: Key, account: Key, exempt: Sequence[tuple[Kind, str]] = ())
     }
     binding = {
         "policyName": name,
-        # With `Deny`, a missing Lease would block every user, whatever matchConditions says.
+        # With `Deny` and `Fail`, a missing Lease would block every user, whatever matchConditions says.
         "paramRef": {"name": lease.name, "namespace": lease.namespace, "parameterNotFoundAction": "Allow"},
         "validationActions": ["Deny"],
     }
