@@ -13,7 +13,7 @@ PUBLIC = {
     "standfast.controllers.templates": "ClusterTemplateConfig TemplateConfig operator_for",
     "standfast.kinds": "Condition InvalidObject Model ObjectMeta OwnerReference Resource Status "
     "immutable keyed_by kind_named kind_of rule",
-    "standfast.testing": "Cluster ControlPlane Running",
+    "standfast.testing": "Cluster ControlPlane Drills Exchange FaultProxy Outcome Running",
 }
 
 

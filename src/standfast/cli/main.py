@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from standfast.cli import cluster, demo, generate, locks, manifests, new, node, render, run
+from standfast.cli import check, cluster, demo, generate, locks, manifests, new, node, render, run
 from standfast.cli import exec as exec_
 from standfast.support.errors import StandfastError, UsageError
 from standfast.support.redaction import redact
@@ -24,7 +24,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (demo, new, run, exec_, locks, render, generate, manifests, node, cluster):
+    for command in (demo, new, run, exec_, locks, render, generate, manifests, node, cluster, check):
         command.register(commands)
     return parser
 

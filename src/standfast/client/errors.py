@@ -121,7 +121,10 @@ class Refusal(msgspec.Struct):
             case 409:
                 return (AlreadyExists if self.reason == "AlreadyExists" else Conflict), ""
             case 422 if self.is_by_fence:
-                return Unavailable, ". Its identity must start with its Pod's name, from POD_NAME."
+                return (
+                    Unavailable,
+                    ". If it does, check POD_NAME, and the notes on the fence in docs/deploying.md.",
+                )
             case 410:
                 return Expired, ""
             case 504 if "Too large resource version" in self.message:

@@ -79,6 +79,11 @@ class ChildProcess:
         self._process.send_signal(number)
         self.poll()
 
+    def signal_group(self, number: int) -> None:
+        """Signals the child's descendants too. Use `kill` for SIGKILL."""
+        if self.poll() is None:
+            os.killpg(os.getpgid(self.pid), number)
+
     def poll(self) -> int | None:
         """The exit status, or `None` while the child runs."""
         return self.wait(0)

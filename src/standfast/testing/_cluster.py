@@ -26,11 +26,11 @@ from standfast.operator.operator import Operator, declarations_of
 from standfast.operator.replica import ReplicaSettings
 from standfast.operator.webhooks.server import WebhookSettings
 from standfast.support.errors import UsageError
-from standfast.support.yaml_files import read_documents
 from standfast.testing import _availability
 from standfast.testing._account import limited_to
 from standfast.testing._flags import LOOPBACK
 from standfast.testing._in_process import ObservedReplica, alive, becomes_ready
+from standfast.testing._manifest_files import manifests_in
 from standfast.testing._plane import ControlPlane
 from standfast.testing._replica import eventually
 from standfast.testing._running import LastErrors, Running
@@ -62,7 +62,7 @@ class Cluster:
 
     async def apply(self, *paths: str | os.PathLike[str]) -> None:
         """Applies YAML files, or folders of them. A CRD goes first, and counts over one made from a class."""
-        manifests = [manifest for path in paths for manifest in _manifests_in(Path(path))]
+        manifests = [manifest for path in paths for manifest in manifests_in(Path(path))]
         crds = [each for each in manifests if each["kind"] == "CustomResourceDefinition"]
         await install_crds(self.client, crds)
         self._crds_from_files |= {crd["metadata"]["name"]: crd for crd in crds}
@@ -156,21 +156,3 @@ async def open_cluster(plane: ControlPlane, folder: Path) -> AsyncIterator[Clust
     async with Client(kubeconfig, namespace=namespace, field_manager="by-hand") as client:
         await client.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
         yield Cluster(plane, client, namespace, kubeconfig)
-
-
-def _manifests_in(path: Path) -> list[Json]:
-    files = [path]
-    if path.is_dir():
-        names = (each for each in path.iterdir() if not each.name.startswith("."))
-        files = sorted(each for each in names if each.suffix.lower() in (".yaml", ".yml", ".json"))
-    manifests = []
-    for document in (each for file in files for each in read_documents(file)):
-        manifest = document.data()
-        if not (isinstance(manifest, dict) and manifest.keys() >= {"apiVersion", "kind", "metadata"}):
-            raise UsageError(
-                f"{document.source}, line {document.line}: an object needs apiVersion, kind and metadata."
-            )
-        manifests.append(manifest)
-    if not manifests:
-        raise UsageError(f"{path} holds no objects. Give a YAML file, or a folder that has some.")
-    return manifests

@@ -38,18 +38,21 @@ class Credentials:
         self.kubeconfig = folder / "kubeconfig"
 
     def write_kubeconfig(self, server: str) -> None:
-        authority = base64.b64encode(self.ca_file.read_bytes()).decode()
-        cluster = {"server": server, "certificate-authority-data": authority}
-        context = {"cluster": _CONTEXT, "user": _ADMIN, "namespace": "default"}
-        config = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": _CONTEXT,
-            "contexts": [{"name": _CONTEXT, "context": context}],
-            "clusters": [{"name": _CONTEXT, "cluster": cluster}],
-            "users": [{"name": _ADMIN, "user": {"token": self.token}}],
-        }
-        _write_private(self.kubeconfig, yaml.safe_dump(config, sort_keys=False).encode())
+        write_kubeconfig(self.kubeconfig, server, self.ca_file.read_bytes(), self.token)
+
+
+def write_kubeconfig(path: Path, server: str, authority: bytes, token: str) -> None:
+    cluster = {"server": server, "certificate-authority-data": base64.b64encode(authority).decode()}
+    context = {"cluster": _CONTEXT, "user": _ADMIN, "namespace": "default"}
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": _CONTEXT,
+        "contexts": [{"name": _CONTEXT, "context": context}],
+        "clusters": [{"name": _CONTEXT, "cluster": cluster}],
+        "users": [{"name": _ADMIN, "user": {"token": token}}],
+    }
+    _write_private(path, yaml.safe_dump(config, sort_keys=False).encode())
 
 
 def _write_private(path: Path, content: bytes) -> Path:

@@ -2,7 +2,6 @@
 
 import http.client
 import os
-import socket
 import ssl
 import sys
 import time
@@ -19,6 +18,7 @@ from standfast.testing import _flags
 from standfast.testing._binaries import Binaries
 from standfast.testing._component import Component
 from standfast.testing._credentials import Credentials
+from standfast.testing._ports import unused_port
 
 _START_TIMEOUT = 120.0
 _PROBE_TIMEOUT = 2.0
@@ -104,6 +104,14 @@ class ControlPlane:
             if obituary := component.obituary():
                 raise StandfastError(obituary)
 
+    def restart_apiserver(self) -> None:
+        """Kills it, and returns once a new one is ready at the same address. The data stays."""
+        self.check()
+        old = next(each for each in self._components if each.name == "kube-apiserver")
+        self._components.remove(old)
+        old.process.kill()
+        self._launch_apiserver(self._folder)
+
     def stop(self) -> None:
         """Ends every component and removes the data. Does nothing if none is running."""
         self._issued = None
@@ -130,7 +138,7 @@ class ControlPlane:
         return ["etcd", "kube-apiserver", *(name for name, wanted in optional.items() if wanted)]
 
     def _start_components(self) -> None:
-        folder = self._teardown.enter_context(ScratchFolder("standfast-cluster-"))
+        self._folder = folder = self._teardown.enter_context(ScratchFolder("standfast-cluster-"))
         self._issued = credentials = Credentials(folder.path)
 
         etcd = self._launch("etcd", _flags.etcd(), folder)
@@ -167,20 +175,25 @@ class ControlPlane:
 
     def _start_apiserver(self, folder: ScratchFolder) -> None:
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
-            self._port = _free_port()
-            flags = _flags.apiserver(
-                self._credentials, self._port, controller_manager=self._with_controller_manager
-            )
-            apiserver = self._launch("kube-apiserver", [*flags, *self._extra_apiserver_flags], folder)
+            self._port = unused_port()
             try:
-                self._await(apiserver, self._probe("/readyz"))
-                self._await(apiserver, self._probe("/api/v1/namespaces/default"))
+                self._launch_apiserver(folder)
                 return
             except StandfastError:
                 # Another program can take the port between our finding it free and the server's bind.
-                if not attempts_left or "address already in use" not in (apiserver.obituary() or ""):
+                if not attempts_left or "address already in use" not in (
+                    self._components[-1].obituary() or ""
+                ):
                     raise
-                self._components.remove(apiserver)
+                self._components.pop()
+
+    def _launch_apiserver(self, folder: ScratchFolder) -> None:
+        flags = _flags.apiserver(
+            self._credentials, self._port, controller_manager=self._with_controller_manager
+        )
+        apiserver = self._launch("kube-apiserver", [*flags, *self._extra_apiserver_flags], folder)
+        self._await(apiserver, self._probe("/readyz"))
+        self._await(apiserver, self._probe("/api/v1/namespaces/default"))
 
     def _launch(self, name: str, flags: Sequence[str], folder: ScratchFolder) -> Component:
         component = Component(name, [self.binary(name), *flags], folder)
@@ -213,13 +226,6 @@ class ControlPlane:
                 return False
 
         return succeeds
-
-
-def _free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind((_flags.LOOPBACK, 0))
-        port: int = listener.getsockname()[1]
-        return port
 
 
 def _not_running() -> UsageError:

@@ -1,0 +1,215 @@
+"""A proxy in front of a real API server, which records requests and injects faults."""
+
+import asyncio
+import contextlib
+import secrets
+import ssl
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import NoReturn, Self
+
+import aiohttp
+import msgspec
+from aiohttp import web
+from yarl import URL
+
+from standfast.client.tls import KeyPair, Pem, present
+from standfast.kinds._wire import Json, parse
+from standfast.support import clock
+from standfast.testing._credentials import write_kubeconfig
+from standfast.testing._exchange import Exchange
+from standfast.testing._flags import LOOPBACK
+from standfast.testing._plane import ControlPlane
+
+Forward = Callable[[], Awaitable[web.StreamResponse]]
+
+_BINARY = ("application/vnd.kubernetes.protobuf", "application/cbor")
+_GONE = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "Expired", "code": 410}
+
+
+class FaultProxy:
+    """One way to a control plane, with a `kubeconfig` of its own. It forwards all, until told otherwise.
+
+    `async on_request(request, forward)` returns the response, which `await forward()` gets from the server.
+    `async on_event(request, event)` returns the watch event to pass on, or `None` to drop it.
+    """
+
+    def __init__(self, plane: ControlPlane, folder: Path) -> None:
+        self.kubeconfig = folder / "proxied.kubeconfig"
+        self.exchanges: list[Exchange] = []
+        self.on_request: Callable[[web.Request, Forward], Awaitable[web.StreamResponse]] | None = None
+        self.on_event: Callable[[web.Request, Json], Awaitable[Json | None]] | None = None
+        self._plane = plane
+        self._token = secrets.token_hex(24)
+        self._open: dict[Exchange, web.Request] = {}
+        self._silenced: set[Exchange] = set()
+        self._expired: set[str] = set()
+        self._is_cut_off = False
+
+    async def __aenter__(self) -> Self:
+        from standfast.support.certificates import Authority  # needs the `cluster` extra
+
+        authority, own = Authority(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        chain, key = (each.decode() for each in authority.issue_for_loopback_server())
+        present(own, KeyPair(Pem("certificate"), Pem("key")), chain, key)
+        connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=self._plane.ca_file), limit=0)
+        self._upstream = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
+        app = web.Application(client_max_size=8 << 20)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, LOOPBACK, 0, ssl_context=own).start()
+        server = f"https://{LOOPBACK}:{self._runner.addresses[0][1]}"
+        write_kubeconfig(self.kubeconfig, server, authority.certificate, self._token)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._hang_up_on(lambda _: True)
+        await self._runner.cleanup()
+        await self._upstream.close()
+
+    def silence_watches(self) -> None:
+        """Those that are open never send another byte, nor end. New ones work."""
+        self._silenced |= {each for each in self._open if each.verb == "watch"}
+
+    def expire_watches(self) -> None:
+        """Ends those that are open. Until it has listed again, each is answered with 410."""
+        self._expired |= {each.path for each in self._open if each.verb == "watch"}
+        self._hang_up_on(lambda exchange: exchange.verb == "watch")
+
+    def cut_off(self) -> None:
+        """Nothing gets through, either way, and nothing says so."""
+        self._is_cut_off = True
+        self._silenced |= set(self._open)
+
+    def reconnect(self) -> None:
+        """What was sent meanwhile is lost, and its connection is reset."""
+        self._is_cut_off = False
+        self._hang_up_on(self._silenced.__contains__)
+
+    def exchange_of(self, request: web.Request) -> Exchange:
+        """For a request that a hook was given."""
+        return next(exchange for exchange, other in self._open.items() if other is request)
+
+    @staticmethod
+    def refusal(
+        code: int, reason: str = "", message: str = "injected", headers: Mapping[str, str] | None = None
+    ) -> web.Response:
+        """An answer as the API server would give it."""
+        status = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason}
+        return web.json_response(status | {"message": message}, status=code, headers=headers)
+
+    @staticmethod
+    def hang_up(request: web.Request) -> web.Response:
+        if request.transport:
+            request.transport.abort()
+        return web.Response()
+
+    def _hang_up_on(self, is_meant: Callable[[Exchange], bool]) -> None:
+        for exchange, request in list(self._open.items()):
+            if is_meant(exchange):
+                self.hang_up(request)
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        # Behind it is an administrator's token, and loopback is open to every user of the machine.
+        if not secrets.compare_digest(
+            request.headers.get("Authorization", "").encode(errors="replace"),
+            f"Bearer {self._token}".encode(),
+        ):
+            return self.refusal(401, "Unauthorized", "Use the token in the proxy's kubeconfig.")
+        exchange = Exchange.of(request.method, request.path, request.query, await request.read(), clock.now())
+        self.exchanges.append(exchange)
+        self._open[exchange] = request
+
+        async def forward() -> web.StreamResponse:
+            if self._is_cut_off:
+                self._silenced.add(exchange)
+                await _lose(exchange)
+            try:
+                return await self._forward(request, exchange)
+            except aiohttp.ClientError:
+                exchange.fault = exchange.fault or "the server is down"
+                return self.hang_up(request)
+
+        try:
+            response = await (self.on_request(request, forward) if self.on_request else forward())
+            if exchange in self._silenced:
+                await _lose(exchange)
+            return response
+        finally:
+            del self._open[exchange]
+            self._silenced.discard(exchange)
+
+    async def _forward(self, request: web.Request, exchange: Exchange) -> web.StreamResponse:
+        if exchange.verb == "list" or (exchange.verb == "watch" and not resumes(request)):
+            self._expired.discard(exchange.path)
+        elif exchange.verb == "watch" and exchange.path in self._expired:
+            exchange.fault = "410"
+            event = {"type": "ERROR", "object": _GONE | {"message": "too old resource version"}}
+            return web.Response(body=msgspec.json.encode(event) + b"\n", content_type="application/json")
+        # Answers must be readable here. Every client takes JSON too.
+        accepted = [
+            each
+            for each in request.headers.get("Accept", "").split(",")
+            if not each.strip().startswith(_BINARY)
+        ]
+        headers = {
+            name: request.headers[name] for name in ("Content-Type", "User-Agent") if name in request.headers
+        }
+        headers |= {"Accept": ",".join(accepted) or "application/json", "Accept-Encoding": "identity"}
+        headers["Authorization"] = f"Bearer {self._plane.token}"
+        url, exchange.forwarded_at = URL(self._plane.server + request.raw_path, encoded=True), clock.now()
+        async with self._upstream.request(
+            request.method, url, headers=headers, data=exchange.body or None
+        ) as answer:
+            exchange.status = answer.status
+            passed = {
+                name: answer.headers[name]
+                for name in ("Content-Type", "Retry-After")
+                if name in answer.headers
+            }
+            if exchange.verb == "watch" and answer.status == 200:
+                return await self._relay(request, exchange, answer, web.StreamResponse(headers=passed))
+            body = await answer.read()
+        if exchange.is_write and answer.status < 300:
+            with contextlib.suppress(msgspec.DecodeError):
+                exchange.answer = parse(body)
+                exchange.name = exchange.name or exchange.answer.get("metadata", {}).get("name", "")
+        return web.Response(status=answer.status, body=body, headers=passed)
+
+    async def _relay(
+        self,
+        request: web.Request,
+        exchange: Exchange,
+        answer: aiohttp.ClientResponse,
+        stream: web.StreamResponse,
+    ) -> web.StreamResponse:
+        unfinished = b""
+        with contextlib.suppress(ConnectionError):
+            await stream.prepare(request)
+            async for chunk in answer.content.iter_any():
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                for line in lines:
+                    if self.on_event:
+                        event = await self.on_event(request, parse(line))
+                        line = msgspec.json.encode(event) if event else b""
+                    if exchange in self._silenced:
+                        await _lose(exchange)
+                    if line:
+                        await stream.write(line + b"\n")
+        return stream
+
+
+def resumes(request: web.Request) -> bool:
+    """Whether a watch goes on from a version, rather than starting with all that exists."""
+    return (
+        request.query.get("resourceVersion", "0") not in ("", "0")
+        and "sendInitialEvents" not in request.query
+    )
+
+
+async def _lose(exchange: Exchange) -> NoReturn:
+    """Until the client or the proxy hangs up."""
+    exchange.fault = exchange.fault or "silence"
+    while True:
+        await asyncio.Future()

@@ -1,0 +1,1 @@
+"""Fault drills for an operator in any language."""

@@ -1,0 +1,122 @@
+"""Comparing what two runs left in the cluster. No I/O."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from standfast.kinds._wire import Json
+
+Fields = dict[str, object]
+State = dict[str, list[Fields]]  # by kind and name, which several have where it is generated
+
+_UNSTABLE_KEYS = {
+    *("uid", "resourceVersion", "generation", "observedGeneration", "managedFields"),
+    *("clusterIP", "clusterIPs", "nodePort", "healthCheckNodePort"),
+}
+_UNSTABLE_TEXT = re.compile(
+    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.\d]*(?:Z|[+-]\d\d:?\d\d)?"
+    r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|replica-\d+"
+)
+_GENERATED = "*"
+_MOST_SHOWN = 4
+
+
+@dataclass
+class Expectation:
+    """What two runs without faults agree on. Where they differ, as in a password, anything goes."""
+
+    state: State = field(default_factory=dict)
+    freely_named: set[str] = field(default_factory=set)  # kinds
+    free_fields: set[tuple[str, str]] = field(default_factory=set)
+
+    @classmethod
+    def learned_from(cls, first: Sequence[Json], second: Sequence[Json]) -> "Expectation":
+        learned = cls()
+        odd = learned._state_of(first).keys() ^ learned._state_of(second).keys()
+        learned.freely_named = {name.partition(" ")[0] for name in odd}
+        learned.state, other = learned._state_of(first), learned._state_of(second)
+        for name, objects in learned.state.items():
+            twins = other.get(name, [])
+            for path in {path for each in (*objects, *twins) for path in each}:
+                if _values(objects, path) != _values(twins, path):
+                    is_generated_key = not all(
+                        any(path in each for each in side) for side in (objects, twins)
+                    )
+                    learned.free_fields.add((name, path.rpartition("\0")[0] if is_generated_key else path))
+        return learned
+
+    def differences(self, objects: Sequence[Json]) -> list[str]:
+        found, differences = self._state_of(objects), []
+        for name in sorted(self.state.keys() | found.keys()):
+            wanted, there = self.state.get(name, []), found.get(name, [])
+            if len(wanted) != len(there):
+                count = f"there are {len(there)}, not {len(wanted)}"
+                differences.append(
+                    f"{name}: {'it is missing' if not there else 'it is extra' if not wanted else count}"
+                )
+                continue
+            for path in sorted({path for each in (*wanted, *there) for path in each}):
+                if not self.is_free(name, path) and _values(wanted, path) != _values(there, path):
+                    differences.append(
+                        f"{name}: {_shown(name, path, _values(wanted, path), _values(there, path))}"
+                    )
+        return differences
+
+    def is_free(self, name: str, path: str) -> bool:
+        steps = path.split("\0")
+        return any((name, "\0".join(steps[:end])) in self.free_fields for end in range(1, len(steps) + 1))
+
+    def name_of(self, obj: Json) -> str:
+        metadata = obj["metadata"]
+        name = metadata["name"]
+        if obj["kind"] in self.freely_named:
+            name = _GENERATED
+        elif prefix := metadata.get("generateName"):
+            name = prefix + _GENERATED
+        where = filter(None, (metadata.get("namespace"), _UNSTABLE_TEXT.sub(_GENERATED, name)))
+        return f"{obj['kind']} {'/'.join(where)}"
+
+    def _state_of(self, objects: Sequence[Json]) -> State:
+        generated = [
+            re.escape(each["metadata"]["name"]) for each in objects if self.name_of(each).endswith(_GENERATED)
+        ]
+        unstable = re.compile("|".join([*sorted(generated, key=len, reverse=True), _UNSTABLE_TEXT.pattern]))
+        state: State = {}
+        for obj in objects:
+            leaves = {
+                path: unstable.sub(_GENERATED, value) if isinstance(value, str) else value
+                for path, value in _leaves(obj, ())
+            }
+            state.setdefault(self.name_of(obj), []).append(leaves)
+        return state
+
+
+def summary(differences: Sequence[str]) -> str:
+    rest = f"; and {len(differences) - _MOST_SHOWN} more" if len(differences) > _MOST_SHOWN else ""
+    return "; ".join(differences[:_MOST_SHOWN]) + rest
+
+
+def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        for key in value.keys() - _UNSTABLE_KEYS:
+            yield from _leaves(value[key], (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            # Conditions come in whichever order they were first set.
+            is_condition = path[-1] == "conditions" and isinstance(item, dict)
+            yield from _leaves(item, (*path, str(item.get("type") if is_condition else index)))
+    else:
+        yield "\0".join(path), value
+
+
+def _values(objects: Iterable[Fields], path: str) -> Counter[str]:
+    return Counter(repr(each[path]) if path in each else "absent" for each in objects)
+
+
+def _shown(name: str, path: str, wanted: Counter[str], found: Counter[str]) -> str:
+    dotted = path.replace("\0", ".")
+    if name.startswith("Secret "):
+        return f"{dotted} differs"
+    return f"{dotted} is {next(iter(found - wanted))[:80]}, not {next(iter(wanted - found))[:80]}"

@@ -1,0 +1,68 @@
+"""One copy of the operator under test, with its own Pod, port and proxy."""
+
+import os
+from pathlib import Path
+
+import aiohttp
+
+from standfast.process import ChildProcess
+from standfast.testing._ports import unused_port
+from standfast.testing._proxy import FaultProxy
+from standfast.testing.drills.inputs import Inputs
+
+_TAIL_CHARACTERS = 1500
+
+
+class Replica:
+    def __init__(self, name: str, inputs: Inputs, proxy: FaultProxy, folder: Path) -> None:
+        self.name = name
+        self.proxy = proxy
+        self.is_wanted = True  # then it is started again if it exits, as by a kubelet
+        self._inputs = inputs
+        self._log = folder / "log"
+        self._values = {"port": str(unused_port()), "kubeconfig": str(proxy.kubeconfig), "replica": name}
+        self.start()
+
+    def start(self) -> None:
+        # Nothing that could lead it to the user's own cluster.
+        kept = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("KUBERNETES_", "STANDFAST_POD_IP"))
+        }
+        own = {
+            "KUBECONFIG": self._values["kubeconfig"],
+            "POD_NAME": self.name,
+            "POD_NAMESPACE": "default",
+            "PORT": self._values["port"],
+        }
+        direct = {
+            name: ",".join(filter(None, ("127.0.0.1", kept.get(name)))) for name in ("NO_PROXY", "no_proxy")
+        }
+        command = [self._filled(word) for word in self._inputs.command]
+        self.process = ChildProcess(command, stdout=self._log, stderr=self._log, env=kept | own | direct)
+
+    def kill(self) -> None:
+        self.is_wanted = False
+        self.proxy.cut_off()
+        self.process.kill()
+
+    @property
+    def log_tail(self) -> str:
+        return self._log.read_text(errors="replace")[-_TAIL_CHARACTERS:].strip()
+
+    async def probe(self, path: str) -> int:
+        """The status, or 0 where nothing answers."""
+        url = f"http://{self._filled(self._inputs.probes)}{path}"
+        try:
+            async with aiohttp.request(
+                "GET", url, timeout=aiohttp.ClientTimeout(5), allow_redirects=False
+            ) as response:
+                return response.status
+        except (aiohttp.ClientError, TimeoutError):
+            return 0
+
+    def _filled(self, text: str) -> str:
+        for name, value in self._values.items():
+            text = text.replace(f"{{{name}}}", value)
+        return text
