@@ -62,14 +62,15 @@ async def follow(api: Api, collection: Collection) -> AsyncGenerator[Update]:
                     if isinstance(update, ListEnds):
                         version = update.version
                     yield update
-            first = version
+            brought_a_change = False
             async with api.watch(collection, version or "") as events:
                 began = clock.now()
                 yield Watching()
                 async for event in events:
                     version = _decode_versioned(event.object).metadata.resource_version
+                    brought_a_change |= event.type != "BOOKMARK"
                     yield event
-            if version == first and clock.now() - began < _SHORTEST_HEALTHY_WATCH:
+            if not brought_a_change and clock.now() - began < _SHORTEST_HEALTHY_WATCH:
                 raise Expired(f"Cannot watch {collection}: the server ends each watch at once.")
             failures = 0
         except ApiError as error:

@@ -9,6 +9,8 @@ import aiohttp
 
 from standfast.support.errors import UsageError
 
+_LAST_CHANCE = 2.0  # a request on a healthy connection is mostly answered by then
+
 
 class ConnectionPool:
     """Belongs to the event loop that first uses it."""
@@ -20,6 +22,7 @@ class ConnectionPool:
         self._tls: ssl.SSLContext | None = None
         self._borrowers: dict[aiohttp.ClientSession, int] = {}
         self._closing: set[asyncio.Task[None]] = set()
+        self._movable: set[asyncio.Timeout] = set()
         self.errors: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError, EOFError)
         if self._socks_url:
             self.errors += _socks_errors()
@@ -45,6 +48,23 @@ class ConnectionPool:
         """Where one connection went silent, its idle siblings probably have too."""
         if session is self._current:
             self._retire()
+
+    @contextlib.contextmanager
+    def movable(self, timer: asyncio.Timeout) -> Iterator[None]:
+        """For an attempt that can be made again on a new connection: `distrust_all` ends it early."""
+        self._movable.add(timer)
+        try:
+            yield
+        finally:
+            self._movable.discard(timer)
+
+    def distrust_all(self) -> None:
+        """A watch is never silent by right, so any connection that is open now may be dead."""
+        self._retire()
+        soon = asyncio.get_running_loop().time() + _LAST_CHANCE
+        for timer in self._movable:
+            if not timer.expired():
+                timer.reschedule(min(timer.when() or soon, soon))
 
     async def close(self) -> None:
         sessions, self._borrowers, self._current = self._borrowers, {}, None

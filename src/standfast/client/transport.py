@@ -62,12 +62,13 @@ class Transport:
         deadline = loop.time() + request.timeout
         failures = 0
         has_renewed = False
-        silence = _FIRST_READ_SILENCE if request.body is None and request.attempts > 1 else None
+        # A write that may not arrive twice waits out its deadline, after which it can no longer land.
+        may_move = request.repeatable and request.attempts > 1
         while True:
             try:
-                return await self._attempt(request, deadline, silence)
+                return await self._attempt(request, deadline, may_move)
             except _Retry as retry:
-                silence = None  # the server may just be slow
+                may_move = may_move and not retry.was_silent  # the server may just be slow
                 if retry.error.status == 401:
                     # Fresh credentials earn one more attempt, even for a request that wants no retries.
                     if has_renewed:
@@ -80,15 +81,19 @@ class Transport:
                     raise retry.error from None
             await asyncio.sleep(pause)
 
-    async def _attempt(self, request: Request, deadline: float, silence: float | None) -> bytes:
+    async def _attempt(self, request: Request, deadline: float, may_move: bool) -> bytes:
         if request.gate:
             request.gate.check()
         body = None if request.body is None else GatedBody(request)
+        silence = _FIRST_READ_SILENCE if may_move and body is None else None
         answered = False
         try:
             async with asyncio.timeout_at(deadline) as timer, self._slots:
                 credentials = await self._credentials(request)
-                with self._session(credentials, timer) as session:
+                with (
+                    self._session(credentials, timer) as session,
+                    self._pool.movable(timer) if may_move else contextlib.nullcontext(),
+                ):
                     async with self._open(session, credentials, request, body, silence) as response:
                         content = await response.read()
             self._note(request, response)
@@ -105,7 +110,7 @@ class Transport:
             failure = self._unreachable(request, error)
             if body and body.was_sent and not request.repeatable:
                 raise failure from None
-            raise _Retry(failure) from None
+            raise _Retry(failure, was_silent=isinstance(error, TimeoutError)) from None
         finally:
             if body:
                 body.finish(answered=answered)
@@ -131,6 +136,8 @@ class Transport:
                 if has_renewed or retry.error.status != 401:
                     raise retry.error from None
             except self._pool.errors as error:
+                if isinstance(error, TimeoutError):
+                    self._pool.distrust_all()
                 raise self._unreachable(request, error) from None
 
     async def _credentials(self, request: Request) -> Credentials:
@@ -218,9 +225,10 @@ class Transport:
 
 
 class _Retry(Exception):
-    def __init__(self, error: ApiError, after: float = 0.0) -> None:
+    def __init__(self, error: ApiError, after: float = 0.0, *, was_silent: bool = False) -> None:
         self.error = error
         self.after = after
+        self.was_silent = was_silent
 
 
 async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
