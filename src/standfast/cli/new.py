@@ -47,7 +47,9 @@ def run(options: argparse.Namespace) -> int:
     name, folder = options.name, Path(options.name)
     module = _module_for(name)
     source = installed_source() if options.source is None else given_source(options.source)
-    values = {"name": name, "module": module, "url": source.url, "mount": "", "build_flags": ""}
+    # The pip that comes with Python 3.11 refuses a git URL with no host.
+    url = source.url.replace("git+file:///", "git+file://localhost/", 1)
+    values = {"name": name, "module": module, "url": url, "mount": "", "build_flags": ""}
     if source.folder:
         # At the path that it has here, so that pyproject.toml holds inside the build too.
         values["mount"] = f'--mount=type=bind,from=standfast,target="{source.folder}",rw '
@@ -65,7 +67,7 @@ def run(options: argparse.Namespace) -> int:
                 file.write(text)
     except OSError as error:
         raise StandfastError(f"Cannot write {error.filename or name}: {error.strerror}.") from None
-    print(f"Wrote {name}/, which gets standfast from {source.url}. Next:\n")
+    print(f"Wrote {name}/, which gets standfast from {url}. Next:\n")
     print(
         f"  cd {name}\n  python3 -m venv .venv && . .venv/bin/activate\n  pip install -e '.[test]'\n  pytest"
     )
