@@ -24,7 +24,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     parser = commands.add_parser(
         "check",
         help="run fault drills on any operator",
-        description="Runs COMMAND as replicas on a local control plane, and checks what it does under faults. "
+        description="Runs COMMAND as replicas on a local control plane, and checks how it meets faults. "
         "Each replica gets KUBECONFIG, POD_NAME and PORT; {kubeconfig}, {replica} and {port} in COMMAND are "
         "the same. Your own cluster is not used.",
     )
@@ -53,7 +53,6 @@ def run(options: argparse.Namespace) -> int:
     from standfast.testing.drills import reports
     from standfast.testing.drills.runner import check_names
 
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     program = options.program[1:] if options.program[:1] == ["--"] else options.program
     names = [name.strip() for given in options.only for name in given.split(",")] or list(Drills.names)
     check_names(names)
@@ -73,21 +72,23 @@ def run(options: argparse.Namespace) -> int:
     )
     try:
         outcomes = asyncio.run(_run_all(drills, names))
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, asyncio.CancelledError):
         raise StandfastError("Stopped before the drills were done.") from None  # which is no pass
 
     def repeat(drill: str) -> str:
         return shlex.join(["standfast", "check", *_flags_of(options), "--only", drill, "--", *program])
 
-    print(reports.as_text(outcomes, repeat))
     for path, write in writers.items():
         if path:
             path.write_bytes(write(outcomes, repeat))
+    print(reports.as_text(outcomes, repeat))
     return int(any(each.verdict == "failed" for each in outcomes))
 
 
 async def _run_all(drills: Drills, names: list[str]) -> list[Outcome]:
     outcomes = []
+    if task := asyncio.current_task():
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     print("Starting a local control plane, and running the operator without faults ...", file=sys.stderr)
     async with drills:
         print(drills.baseline, file=sys.stderr)

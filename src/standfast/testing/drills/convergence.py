@@ -124,7 +124,7 @@ async def server_restart(trial: Trial) -> str:
 
 async def child_deleted(trial: Trial) -> str:
     slowest = 0.0
-    children = await _children(trial)
+    children = await _children(trial, only_leaves=True)
     for child in children:
         await trial.ground.objects.remove([child])
         trial.note(f"deletes {child.kind.plural} {child.key}")
@@ -170,15 +170,19 @@ def _converged(seconds: float) -> str:
     return f"It converged in {seconds:.1f} s."
 
 
-async def _children(trial: Trial) -> list[Address]:
-    """A seeded few, and none that holds others."""
+async def _children(trial: Trial, *, only_leaves: bool = False) -> list[Address]:
+    """A seeded few. Deleting one that owns or holds others would need a garbage collector."""
     await trial.start_leader()
     await trial.apply_samples()
     await trial.converges()
-    children = sorted(
-        (each for each in trial.children() if each.kind.plural != "namespaces"),
-        key=lambda each: (each.kind.plural, each.key),
-    )
+    owners = {
+        owner["uid"] for each in await trial.state() for owner in each["metadata"].get("ownerReferences", ())
+    }
+    children = []
+    for child in sorted(trial.children(), key=lambda each: (each.kind.plural, each.key)):
+        live = await trial.ground.objects.read(child)
+        if live and live["kind"] != "Namespace" and not (only_leaves and live["metadata"]["uid"] in owners):
+            children.append(child)
     if not children:
         raise NotApplicable("It creates no object.")
     return random.Random(trial.ground.inputs.seed).sample(children, min(len(children), _MOST_CHILDREN))

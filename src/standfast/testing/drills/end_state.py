@@ -62,7 +62,7 @@ class Expectation:
                     differences.append(
                         f"{name}: {_shown(name, path, _values(wanted, path), _values(there, path))}"
                     )
-        return differences
+        return sorted(differences, key=lambda each: not each.endswith(("is missing", "is extra")))
 
     def is_free(self, name: str, path: str) -> bool:
         steps = path.split("\0")

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import itertools
+import math
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
@@ -150,14 +151,15 @@ class Trial:
         began = clock.now()
 
         def has_settled() -> bool:
-            lock = self.lock
+            """A list that is still to come would hide a fault in the watches."""
+            lock, now = self.lock, clock.now()
             others = [each for each in replica.proxy.exchanges if not (lock and lock.is_touched_by(each))]
-            is_watching = any(each.verb == "watch" and each.resource != "leases" for each in others)
-            return (
-                is_watching and clock.now() > max(others[-1].at, began) + _LULL
-            ) or clock.now() > began + _TIME_TO_WATCH
+            if not any(each.verb == "watch" and each.resource != "leases" for each in others):
+                return now > began + _TIME_TO_WATCH
+            lull = max(_LULL, self.ground.inputs.quiet / 2)
+            return now > min(max(others[-1].at, began) + lull, began + _TIME_TO_WATCH + 4 * lull)
 
-        await self.until(has_settled, "It did not settle", 2 * _TIME_TO_WATCH)
+        await self.until(has_settled, "It did not settle", math.inf)
 
     async def remove_lock(self) -> None:
         if lock := self.lock:
