@@ -19,7 +19,7 @@ def replay(before: Any, after: Any, onto: Any, *, unchanged: bool = False, stric
     `unchanged` says that `before` was read from this very `onto`, so that their lists line up.
     With that, `strict` raises `AmbiguousEdit` rather than guess which item of a list was removed.
     """
-    if before == after:
+    if _is_same_json(before, after):
         return onto
     if isinstance(before, dict) and isinstance(after, dict) and isinstance(onto, dict):
         merged = {key: value for key, value in onto.items() if key in after or key not in before}
@@ -126,6 +126,15 @@ def _likeness(one: Any, other: Any) -> int:
     return int(one == other)
 
 
+def _is_same_json(one: Any, other: Any) -> bool:
+    """Unlike `==`, this tells true from 1."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_is_same_json(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_is_same_json, one, other))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
 def merge_patch(current: Json, desired: Json) -> Json:
     """The JSON merge patch that turns `current` into `desired`; empty where they agree."""
     patch: Json = {key: None for key in current if key not in desired}
@@ -134,7 +143,7 @@ def merge_patch(current: Json, desired: Json) -> Json:
         if isinstance(old, dict) and isinstance(value, dict):
             if inner := merge_patch(old, value):
                 patch[key] = inner
-        elif old != value:
+        elif not _is_same_json(old, value):
             patch[key] = value
     return patch
 
@@ -142,7 +151,7 @@ def merge_patch(current: Json, desired: Json) -> Json:
 def json_patch(before: Any, after: Any, path: str = "") -> list[Json]:
     """RFC 6902. A list that differs is replaced whole."""
     if not (isinstance(before, dict) and isinstance(after, dict)):
-        return [] if before == after else [{"op": "replace", "path": path, "value": after}]
+        return [] if _is_same_json(before, after) else [{"op": "replace", "path": path, "value": after}]
     steps: list[Json] = []
     for key in before | after:
         inner = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"

@@ -11,6 +11,7 @@ Labels = str | Mapping[str, str]
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = rf"(?:[a-z0-9][-a-z0-9.]{{0,252}}/)?{_NAME}"
 _VALUE = rf"(?:{_NAME})?"
+_TERM = re.compile(r"(?:^|,)((?:\([^()]*\)|[^,])*)")  # a comma in parentheses ends none
 _EXISTS = re.compile(rf"(!?)\s*({_KEY})")
 _EQUALS = re.compile(rf"({_KEY})\s*(!=|==|=)\s*({_VALUE})")
 _AMONG = re.compile(rf"({_KEY})\s+(in|notin)\s*\(([^()]*)\)")
@@ -46,7 +47,7 @@ class Selector:
         if isinstance(labels, Mapping):
             requirements = [_equals(key, value) for key, value in labels.items()]
         elif isinstance(labels, str | None):
-            terms = re.split(r",(?![^()]*\))", labels) if labels and labels.strip() else []
+            terms = _TERM.findall(labels) if labels and labels.strip() else []
             requirements = [_parse_term(term.strip()) for term in terms]
         else:
             raise UsageError(f'labels must be a dict or a selector such as "app=web", not {labels!r}.')

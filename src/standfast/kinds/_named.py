@@ -25,7 +25,8 @@ def kind_named(name: str) -> type[Resource]:
     group, version, kind = found[1] or "", found[2], found[3]
     module = f"standfast.kinds.{group.partition('.')[0] or 'core'}_{version}"
     if group in BUILT_IN_GROUPS and importlib.util.find_spec(module):
-        cls = getattr(importlib.import_module(module), kind, None)
+        # Each module also holds the base class, which it imports.
+        cls = None if kind == "Resource" else getattr(importlib.import_module(module), kind, None)
         if isinstance(cls, type) and issubclass(cls, Resource) and kind_of(cls).group == group:
             return cls
         if not group:

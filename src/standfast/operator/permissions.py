@@ -32,7 +32,7 @@ def understand_permissions(given: Permissions | None) -> list[Permission]:
 
 
 def _understand(what: object, given: Iterable[str]) -> Permission:
-    verbs = (given,) if isinstance(given, str) else tuple(given)
+    verbs = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
     if unknown := [verb for verb in verbs if verb not in VERBS]:
         raise UsageError(f"permissions= has the verb {unknown[0]!r}. Choose from: {', '.join(VERBS)}.")
     if not isinstance(what, str):

@@ -44,13 +44,15 @@ UNQUOTED = {
     "merge": "<<",
 }
 _TAGS = {"scalar": {*UNQUOTED, "str", "timestamp"}, "sequence": {"seq"}, "mapping": {"map"}}
-_NO_BREAK_SPACE = r"[ -]*(?:[\w./-]+:)?\xa0"
+_NO_BREAK_SPACE = r"[ -]*+(?:[\w./-]+:)?\xa0"
 _COMMON_MISTAKES = {
     _NO_BREAK_SPACE: "this line has a no-break space, as text from a web page may. Use plain spaces",
     r"[ -]*\t": "this line is indented with a tab. YAML allows only spaces",
     r"```": "this line is a Markdown code fence. Remove it",
 }
+_PATH_STEP = r"\.([^.\[`]+)|\[(\w+|\.\.\.)\]"
 _TOO_DEEP = f"nesting passes the limit of {MOST_LEVELS} levels"
+_RAW_ONLY_IN_JSON = r"[\x7f-\x9f\u2028\u2029\ufffe\uffff]"
 _UNPRINTABLE = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]"
 
 
@@ -89,7 +91,10 @@ class Document:
             return msgspec.convert(self._build(self._root, _shape_of(to)), to, strict=False)
         except msgspec.ValidationError as error:
             _, _, path = str(error).partition(" - at `$")
-            raise _fault(self.source, _line(self._find(path)), str(error).replace("`$.", "`")) from None
+            cause = str(error).replace("`$.", "`")
+            if cause.startswith("Invalid enum value") and (choices := _choices_at(path, _shape_of(to))):
+                cause += f". Choose from: {', '.join(choices)}"
+            raise _fault(self.source, _line(self._find(path)), cause) from None
 
     def at(self, path: str) -> Document:
         """The part at a path such as `.users[0].name`, or the nearest one above it."""
@@ -140,7 +145,8 @@ class Document:
                 raise _fault(self.source, _line(key), "a key must be text. Quote a value that starts with {{")
             if _tag(key) == "merge":
                 for base in value.value if value.id == "sequence" else [value]:
-                    merged = self._entries(base) | merged
+                    for name, inherited in self._entries(base).items():
+                        merged.setdefault(name, inherited)
             elif key.value in own:
                 cause = f"{key.value!r} is already set on line {_line(own[key.value])}. Remove one of the two"
                 raise _fault(self.source, _line(key), cause)
@@ -150,7 +156,7 @@ class Document:
 
     def _find(self, path: str) -> Node:
         node = self._root
-        for key, index in re.findall(r"\.([^.\[`]+)|\[(\w+|\.\.\.)\]", path):
+        for key, index in re.findall(_PATH_STEP, path):
             if index.isdigit() and _tag(node) == "seq":
                 node = node.value[int(index)]
             elif _tag(node) == "map" and key in (entries := self._entries(node)):
@@ -215,6 +221,19 @@ def _shape_of(cls: type) -> shapes.Type:
     return _shapes[cls]
 
 
+def _choices_at(path: str, shape: Any) -> list[str]:
+    """The values of the `Literal` at a path. An empty one stands for a field that is left out."""
+    if isinstance(shape, shapes.UnionType):
+        return [choice for member in shape.types for choice in _choices_at(path, member)]
+    if not (step := re.match(_PATH_STEP, path)):
+        return [str(value) for value in getattr(shape, "values", ()) if value != ""]
+    if isinstance(shape, shapes.StructType):
+        inner = next((known.type for known in shape.fields if known.encode_name == step[1]), None)
+    else:
+        inner = getattr(shape, "item_type", None) or getattr(shape, "value_type", None)
+    return _choices_at(path[step.end() :], inner)
+
+
 def _encoding_of(raw: bytes) -> str:
     if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return "UTF-32"
@@ -226,7 +245,7 @@ def _encoding_of(raw: bytes) -> str:
 
 
 def _json_as_yaml(text: str) -> str:
-    """Respells the two things in JSON that YAML parsers refuse: tabs, and escaped surrogate pairs."""
+    """Respells what YAML refuses or misreads in JSON: tabs, escaped surrogate pairs, some raw characters."""
     try:
         msgspec.json.decode(text, type=msgspec.Raw)
     except (ValueError, RecursionError):
@@ -237,7 +256,9 @@ def _json_as_yaml(text: str) -> str:
         return f"\\U{ord(character):08x}"
 
     # An escaped backslash is matched too, so that its second half starts no pair.
-    return re.sub(r"\\\\|\\u[dD][89abAB]\w\w\\u\w{4}", respell, text).replace("\t", " ")
+    return re.sub(rf"\\\\|\\u[dD][89abAB]\w\w\\u\w{{4}}|{_RAW_ONLY_IN_JSON}", respell, text).replace(
+        "\t", " "
+    )
 
 
 def _check_limits(text: str, source: str) -> None:

@@ -21,11 +21,12 @@ def manifests_in(path: Path) -> list[Json]:
             and str(data.get("kind")).endswith("List")
             and isinstance(data.get("items"), list)
         )
-        for manifest in data["items"] if is_list else [data]:
-            if not _is_manifest(manifest):
-                where = f"{document.source}, line {document.line}"
+        for index, manifest in enumerate(data["items"] if is_list else [data]):
+            if lacking := _lacking_in(manifest):
+                line = (document.at(f".items[{index}]") if is_list else document).line
                 raise UsageError(
-                    f"{where}: an object needs apiVersion, kind and metadata.name, each as text."
+                    f"{document.source}, line {line}: an object needs apiVersion, kind and metadata.name, "
+                    f"each as text. Check its {lacking}."
                 )
             manifests.append(manifest)
     if not manifests:
@@ -33,13 +34,14 @@ def manifests_in(path: Path) -> list[Json]:
     return manifests
 
 
-def _is_manifest(data: object) -> bool:
-    if not (isinstance(data, dict) and isinstance(metadata := data.get("metadata"), dict)):
-        return False
-    texts = (
-        data.get("apiVersion"),
-        data.get("kind"),
-        metadata.get("name"),
-        metadata.get("namespace") or "default",
-    )
-    return all(isinstance(each, str) and each for each in texts)
+def _lacking_in(data: object) -> str | None:
+    """The first field that is missing, or is not text."""
+    fields = data if isinstance(data, dict) else {}
+    metadata = fields["metadata"] if isinstance(fields.get("metadata"), dict) else {}
+    texts = {
+        "apiVersion": fields.get("apiVersion"),
+        "kind": fields.get("kind"),
+        "metadata.name": metadata.get("name"),
+        "metadata.namespace": metadata.get("namespace") or "default",
+    }
+    return next((name for name, text in texts.items() if not (isinstance(text, str) and text)), None)
