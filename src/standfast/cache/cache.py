@@ -30,7 +30,7 @@ class Cache:
         self._namespaces = namespaces
         self._informers: dict[Kind, dict[Scope, Informer]] = {}
         self._views: dict[tuple[Scope, ...], View] = {}
-        self._guessed: dict[Kind, View] = {}
+        self._guessed: dict[Kind, tuple[View, Selector]] = {}
         self._health = Pulse()
         self._discovery_problem: str | None = None
 
@@ -44,7 +44,7 @@ class Cache:
     ) -> View:
         """Declares a need, before `run`. An object that holds `finalizer` is exempt from `labels`."""
         if kind.is_guess:
-            return self._guessed.setdefault(kind, View(kind, {}))
+            return self._guessed.setdefault(kind, (View(kind, {}), selector))[0]
         if not (finalizer and labels):  # then the server can do all the choosing
             selector, labels, finalizer = selector & labels, EVERYTHING, ""
         namespaces = self._namespaces if kind.namespaced and self._namespaces else [""]
@@ -141,7 +141,8 @@ class Cache:
 
     async def _look_up(self, kind: Kind) -> None:
         served = await self._api.discovery.find(kind.api_version, kind.name, fresh=True)
-        self._guessed[kind].become(self.view(dataclasses.replace(served.kind, caching=kind.caching)))
+        view, selector = self._guessed[kind]
+        view.become(self.view(dataclasses.replace(served.kind, caching=kind.caching), selector=selector))
         del self._guessed[kind]
 
     def _all(self) -> list[Informer]:

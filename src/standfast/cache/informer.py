@@ -174,9 +174,14 @@ class Informer:
         self._progress.notify()
 
     def _entry(self, meta: Meta, raw: bytes) -> Entry | None:
+        if not self.scope.holds(meta):
+            return None
+        known = self.store.get(meta.key)
+        if known and known.version == meta.version != 0 and known.uid == meta.uid:
+            return known  # as for the event of a write of ours, and most of a relist
         if self.scope.collection.kind.caching == "metadata":
             meta = meta_of(raw := only_metadata(raw))
-        return entry_for(raw, meta, self._api.field_manager) if self.scope.holds(meta) else None
+        return entry_for(raw, meta, self._api.field_manager)
 
     def _report(self, problem: str | None) -> None:
         self.problem = problem

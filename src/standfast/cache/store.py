@@ -161,5 +161,5 @@ class Store:
 
 
 def _digest(entry: Entry | None) -> int:
-    """Sums of these tell sets of versions apart."""
-    return pow(3, entry.version, _CHECKSUM_PRIME) if entry else 0
+    """Sums of these tell sets of versions apart: a tuple's hash is well mixed, and alike in each process."""
+    return hash((entry.version, 0)) if entry else 0

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import dataclasses
 import re
 import sys
 
 from standfast.cli import options as flags
-from standfast.kinds._kind import is_dns_subdomain
+from standfast.kinds._kind import is_dns_label, is_dns_subdomain
 from standfast.leadership.settings import check_namespace
 from standfast.support.errors import UsageError
 
@@ -39,6 +40,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     parser.add_argument(
         "--webhook-secret", metavar="NAME", help="mount this certificate (default: make its own)"
     )
+    flags.add_split_flags(parser)
     parser.set_defaults(command=run)
 
 
@@ -53,6 +55,15 @@ def run(options: argparse.Namespace) -> int:
     _check_flags(options)
     with contextlib.redirect_stdout(sys.stderr):  # a `print` of the user's must not end up in the YAML
         declared = load_target(options.target)
+    split = [f"--selector={selector}"] if (selector := flags.selector(options)) else []
+    split += ["--split-children"] if options.split_children else []
+    if (
+        options.lock_name is not None
+    ):  # all but the CRDs are named after it, so that several can stand together
+        if not is_dns_label(options.lock_name):
+            raise UsageError("--lock-name also names the Deployment. Use lower-case letters, digits and '-'.")
+        declared = dataclasses.replace(declared, name=options.lock_name)
+        split.append(f"--lock-name={options.lock_name}")
     if options.webhook_secret and not declared.has_webhooks:
         raise UsageError(f"{declared.name} has no webhooks. Leave out --webhook-secret.")
     is_namespaced = options.namespace is not None and not options.all_namespaces
@@ -63,7 +74,9 @@ def run(options: argparse.Namespace) -> int:
         objects = crd_manifests(declared, placement)
     else:
         grace = flags.duration(options, "grace")
-        workload = Workload(options.target, options.image, replicas, grace, options.webhook_secret or "")
+        workload = Workload(
+            options.target, options.image, replicas, grace, options.webhook_secret or "", split
+        )
         objects = manifests_for(declared, placement, workload, fence=options.fence)
     sys.stdout.buffer.write(dump_documents(objects).encode())
     return 0

@@ -2,6 +2,7 @@
 
 import argparse
 
+from standfast.client.selectors import Selector
 from standfast.leadership.settings import LockSettings, new_identity
 from standfast.leadership.timing import Timing
 from standfast.support.durations import parse_duration
@@ -28,6 +29,21 @@ def add_election_flags(parser: argparse.ArgumentParser) -> None:
         ("--grace", "25s", "how long running work may take to finish at a stop"),
     ):
         group.add_argument(flag, metavar="TIME", default=default, help=f"{meaning} (default: {default})")
+
+
+def add_split_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("splitting the objects between Deployments")
+    group.add_argument("-l", "--selector", metavar="LABELS", help="serve only primaries with these labels")
+    group.add_argument(
+        "--split-children", action="store_true", help="label children alike, and cache only those"
+    )
+    group.add_argument("--lock-name", metavar="NAME", help="default: the operator's name")
+
+
+def selector(options: argparse.Namespace) -> Selector:
+    if not (parsed := Selector.parse(options.selector)) and options.split_children:
+        raise UsageError("--split-children hands the labels of --selector down. Give a selector.")
+    return parsed
 
 
 def add_log_flags(parser: argparse.ArgumentParser) -> None:

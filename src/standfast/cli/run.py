@@ -11,7 +11,6 @@ from pathlib import Path
 
 from standfast.cli import options as flags
 from standfast.client.config import load_config
-from standfast.client.selectors import Selector
 from standfast.leadership.settings import check_namespace
 from standfast.support.errors import UsageError
 from standfast.support.logs import configure_logging
@@ -28,8 +27,6 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     parser.add_argument(
         "-n", "--namespace", action="append", default=[], metavar="NAME", help="may repeat (default: all)"
     )
-    parser.add_argument("-l", "--selector", metavar="LABELS", help="serve only primaries with these labels")
-    parser.add_argument("--lock-name", metavar="NAME", help="default: the operator's name")
     parser.add_argument(
         "--listen",
         metavar="HOST:PORT",
@@ -45,6 +42,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     group.add_argument(
         "--webhook-name", metavar="NAME", help="of their configurations (default: the operator's)"
     )
+    flags.add_split_flags(parser)
     flags.add_cluster_flags(parser)
     flags.add_election_flags(parser)
     flags.add_log_flags(parser)
@@ -74,8 +72,9 @@ def run(options: argparse.Namespace) -> int:
     settings = ReplicaSettings(
         flags.lock_settings(options, declared.name if options.lock_name is None else options.lock_name),
         namespaces,
-        Selector.parse(options.selector),
+        flags.selector(options),
         flags.duration(options, "grace"),
+        splits_children=options.split_children,
     )
     in_pod = is_in_pod() and not options.dev
     with contextlib.ExitStack() as stack:

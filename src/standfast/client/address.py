@@ -1,11 +1,14 @@
 """Where objects live on the API server."""
 
+import re
 from typing import NamedTuple
 from urllib.parse import quote
 
 from standfast.client.selectors import EVERYTHING, Selector
 from standfast.kinds._kind import Kind
 from standfast.support.errors import UsageError
+
+_PLAIN = re.compile(r"[a-z0-9][-a-z0-9.]*")
 
 
 class Key(NamedTuple):
@@ -57,6 +60,8 @@ def object_path(kind: Kind, key: Key, subresource: str = "") -> str:
 
 def _segment(role: str, text: str) -> str:
     """An empty or dotted name would address something else, such as the whole collection."""
+    if isinstance(text, str) and _PLAIN.fullmatch(text):
+        return text
     if not isinstance(text, str) or text in ("", ".", "..") or "/" in text or "%" in text:
         raise UsageError(f"{text!r} is not a valid {role}: it must not be empty, dots, or hold '/' or '%'.")
     return quote(text, safe=":")

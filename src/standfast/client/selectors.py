@@ -62,6 +62,10 @@ class Selector:
     def __str__(self) -> str:
         return ",".join(map(str, self.requirements))
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(requirement.key for requirement in self.requirements)
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(requirement.matches(labels) for requirement in self.requirements)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import re
 import ssl
@@ -29,6 +30,8 @@ _CONNECT_TIMEOUT = 10.0
 # A read that meets a dead connection should not spend its whole deadline there.
 _FIRST_READ_SILENCE = 10.0
 _MOST_WARNINGS = 256
+
+_encoded = functools.lru_cache(64)(urlencode)  # all writes have much the same query
 
 
 class Transport:
@@ -166,7 +169,7 @@ class Transport:
         body: GatedBody | None = None,
         silence: float | None = None,
     ) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        query = "?" + urlencode(request.query) if request.query else ""
+        query = "?" + _encoded(tuple(request.query.items())) if request.query else ""
         options: dict[str, Any] = {}
         if credentials.tls and self.config.tls_server_name:
             options["server_hostname"] = self.config.tls_server_name

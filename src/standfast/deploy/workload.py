@@ -1,6 +1,7 @@
 """The operator's Deployment, and what stands around it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from standfast.deploy.rbac import Placement
@@ -21,6 +22,7 @@ class Workload:
     replicas: int = 2
     grace: float = 25.0
     webhook_secret: str = ""
+    more_flags: Sequence[str] = ()
 
 
 def service_name(operator: str, purpose: str) -> str:
@@ -111,6 +113,7 @@ def _container(declared: Declarations, placement: Placement, workload: Workload)
         f"--election={placement.election}",
         f"--grace={workload.grace:g}s",
         *(["--namespace=$(POD_NAMESPACE)"] if placement.is_namespaced else []),
+        *workload.more_flags,
     ]
     return {
         "name": "operator",

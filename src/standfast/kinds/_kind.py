@@ -26,6 +26,9 @@ class Kind:
     caching: Caching = field(default="whole", compare=False)
     is_guess: bool = field(default=False, compare=False)  # only the server knows the plural and the scope
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # kinds are looked up many times in each pass
+
     @property
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version

@@ -53,3 +53,12 @@ class Declarations:
         kinds = [kind_of(cls) for each in self.kinds.values() for cls in each.related]
         kinds.sort(key=lambda kind: (kind.caching != "whole", kind.is_guess))
         return list(dict.fromkeys(kind for kind in kinds if kind.caching != "none"))
+
+    @property
+    def only_owned_kinds(self) -> set[Kind]:
+        """Those of which nothing but children was asked for."""
+        declarations = self.kinds.values()
+        others = [
+            cls for each in declarations for cls in (*each.reads, *(watch.kind for watch in each.watches))
+        ]
+        return {kind_of(cls) for each in declarations for cls in each.owns} - set(map(kind_of, others))

@@ -6,7 +6,7 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
-from prometheus_client import CollectorRegistry
+from prometheus_client import CollectorRegistry, disable_created_metrics
 
 from standfast.cache.cache import Cache
 from standfast.client.api import Api
@@ -39,12 +39,15 @@ class ReplicaSettings:
     selector: Selector = EVERYTHING
     grace: float = 25.0
     webhooks: WebhookSettings | None = None
+    splits_children: bool = False  # they get the selector's labels, and only those that match are cached
 
 
 class Replica:
     def __init__(self, declared: Declarations, config: ClusterConfig, settings: ReplicaSettings) -> None:
         self.stop = Stop(settings.grace)
         self.registry = CollectorRegistry()
+        # Prometheus would store each `_created` as one more series.
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._declared = declared
         self._settings = settings
         self._api = Api.over(Transport(config, f"standfast/{declared.name}"), field_manager=declared.name)
@@ -59,16 +62,19 @@ class Replica:
             )
             for kind, each in declared.kinds.items()
         }
-        self._related = {kind: cache.view(kind) for kind in declared.cached_kinds}
+        split = declared.only_owned_kinds if settings.splits_children else set()
+        self._related = {
+            kind: cache.view(kind, selector=settings.selector if kind in split else EVERYTHING)
+            for kind in declared.cached_kinds
+        }
         self._webhooks = None
         if settings.webhooks:
             home = settings.lock.namespace or config.namespace
             self._webhooks = WebhookServer(declared, settings.webhooks, self._api, home, self.registry)
-        metrics = ReconcileMetrics(self.registry)
         self._metrics = {
-            kind: ControllerMetrics(metrics, kind.name.lower(), each.workers)
-            for kind, each in declared.kinds.items()
+            kind: ControllerMetrics(kind.name.lower(), each.workers) for kind, each in declared.kinds.items()
         }
+        self.registry.register(ReconcileMetrics(list(self._metrics.values())))
         self.registry.register(LockMetrics(settings.lock.name, self._election))
         self.registry.register(RequestMetrics(self._api.transport))
         self._is_set_up = False
@@ -141,7 +147,10 @@ class Replica:
         declared = self._declared
         api = dataclasses.replace(self._api, gate=term.fence, after_write=self._cache.record)
         events = EventRecorder(api, f"standfast.dev/{declared.name}", self._settings.lock.identity)
-        runtime = Runtime(api, term, events, self._primaries, self._related, declared.finalizer, state)
+        inherited = self._settings.selector.keys if self._settings.splits_children else ()
+        runtime = Runtime(
+            api, term, events, self._primaries, self._related, declared.finalizer, state, inherited
+        )
         controllers = [
             Controller(runtime, each, self._metrics[kind]) for kind, each in declared.kinds.items()
         ]

@@ -1,6 +1,7 @@
 """A replica as a whole process: signals, probes, the watchdog and the exit."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -22,12 +23,16 @@ from standfast.support.waiting import first_of
 log = logging.getLogger("standfast")
 
 _TIME_TO_EXIT = 5.0
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 10_000
 
 
 def serve(
     declared: Declarations, config: ClusterConfig, settings: ReplicaSettings, listener: socket.socket
 ) -> int:
     """Runs until a signal or a failure, and returns the exit status."""
+    # Passes make many short-lived objects and few cycles, and what is loaded by now stays for good.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     return uvloop.run(_serve(declared, config, settings, listener))
 
 

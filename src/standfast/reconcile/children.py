@@ -38,6 +38,7 @@ class Children:
         follow: Callable[[Key, Kind, Key], None],
     ) -> None:
         """`follow` asks for a pass when an object changes that does not name this owner."""
+        self.written: list[tuple[Kind, int]] = []  # by `apply`, with the version that each write gave
         self._runtime = runtime
         self._owner_kind = declared.kind
         self._version = declared.version
@@ -109,6 +110,12 @@ class Children:
         key = Key(key.namespace, metadata.setdefault("name", owner.name))
         for field in ("uid", "resourceVersion"):
             metadata.pop(field, None)
+        if inherited := {
+            key: value
+            for key in self._runtime.inherited_labels
+            if (value := (owner.labels or {}).get(key)) is not None
+        }:
+            metadata["labels"] = (metadata.get("labels") or {}) | inherited
         if self._version:
             metadata["annotations"] = (metadata.get("annotations") or {}) | {
                 VERSION_ANNOTATION: self._version
@@ -152,28 +159,27 @@ class Children:
     ) -> bytes:
         """The write carries what was checked as a precondition, so it cannot land on anything else."""
         api = self._runtime.api
-        precondition = _IF_ABSENT
+        precondition, digest = _IF_ABSENT, _digest(body)
         if live is not None:
             meta = meta_of(live)
             precondition = {"uid": meta.uid}
             if owned:
                 self._check_control(kind, meta, adopt)
                 precondition["resourceVersion"] = meta.resource_version  # it may have been given away since
-            last = self._memory.applied.get((kind, key))
-            if last and last == (_digest(body), meta.resource_version):
-                return live
-            if is_applied(body, parse(live), api.field_manager):
+            as_it_is = (digest, meta.resource_version)
+            if self._memory.applied.get((kind, key)) == as_it_is or is_applied(
+                body, parse(live), api.field_manager
+            ):
+                self._memory.applied[kind, key] = as_it_is
                 return live
         answer = await api.apply(
             kind, key, body | {"metadata": body["metadata"] | precondition}, dry_run=dry_run
         )
         if dry_run:
             return answer
-        result = parse(answer)
-        if is_applied(body, result, api.field_manager):
-            self._memory.applied.pop((kind, key), None)
-        else:
-            self._memory.applied[kind, key] = (_digest(body), result["metadata"]["resourceVersion"])
+        stored = meta_of(answer)
+        self._memory.applied[kind, key] = (digest, stored.resource_version)
+        self.written.append((kind, stored.version))
         self._log.info("%s %s %s.", "Created" if live is None else "Applied", kind.name, key)
         return answer
 

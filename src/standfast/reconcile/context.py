@@ -19,6 +19,7 @@ from standfast.client.events import Notice
 from standfast.client.manifests import Manifest
 from standfast.client.selectors import Labels, Selector
 from standfast.client.typed import BorrowedClient, Client
+from standfast.kinds._kind import Kind
 from standfast.kinds._resource import Resource, kind_of
 from standfast.kinds._wire import Json, R, decode, parse
 from standfast.reconcile.children import Children
@@ -43,6 +44,8 @@ class Requests:
     status: StatusEdit = field(default_factory=StatusEdit)
     notices: list[Notice] = field(default_factory=list)
     requeue_after: float | None = None
+    kinds_read: set[Kind] = field(default_factory=set)
+    has_client: bool = False
 
     def requeue(self, after: float) -> None:
         self.requeue_after = after if self.requeue_after is None else min(after, self.requeue_after)
@@ -140,6 +143,12 @@ class Context(TaskContext[State]):
         self._children = children
         self._requests = requests
 
+    @property
+    def client(self) -> Client:
+        """The live client. Its writes are fenced, and enter the cache."""
+        self._requests.has_client = True
+        return super().client
+
     @overload
     async def apply(self, obj: R, *, owned: bool = True, adopt: bool = False) -> R: ...
     @overload
@@ -189,6 +198,10 @@ class Context(TaskContext[State]):
     def requeue(self, after: float = 0.0) -> None:
         """Asks for the next pass within that many seconds."""
         self._requests.requeue(checked_delay(after))
+
+    def _view(self, cls: type[Resource]) -> View:
+        self._requests.kinds_read.add(kind_of(cls))
+        return super()._view(cls)
 
 
 def _as_given(obj: Manifest, answer: bytes) -> Resource | Json:

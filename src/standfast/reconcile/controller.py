@@ -15,7 +15,8 @@ from standfast.reconcile.object_log import ObjectLog
 from standfast.reconcile.passes import Pass
 from standfast.reconcile.queue import Result, WorkQueue
 from standfast.reconcile.runtime import Runtime
-from standfast.reconcile.triggers import Triggers
+from standfast.reconcile.triggers import Revision, Triggers
+from standfast.reconcile.user_code import TimeLimit
 from standfast.support import tracing
 
 
@@ -26,9 +27,11 @@ class Controller:
         self._declared = declared
         self._metrics = metrics
         self._primaries = runtime.primaries[declared.kind]
-        self._queue: WorkQueue[Key] = WorkQueue(declared.resync, on_add=metrics.adds.inc)
+        self._queue: WorkQueue[Key] = WorkQueue(declared.resync, on_add=metrics.count_add)
         self._triggers = Triggers(runtime, declared, self._trigger)
         self._memories: dict[Key, Memory] = {}
+        self._heard: dict[Key, set[Revision]] = {}  # of its children, while an object has a pass
+        self._time_limit = TimeLimit(declared.timeout)
         self._busy = 0
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()  # the term's, whichever task's event starts a pass
@@ -40,17 +43,14 @@ class Controller:
     def collecting(self) -> Iterator[None]:
         """Notes changes from here on. After the block, no new pass starts."""
         self._primaries.subscribe(self._primary_changed)
-        self._metrics.active.set_function(lambda: self._busy)
-        self._metrics.depths[0].set_function(lambda: self._queue.depths[0])
-        self._metrics.depths[1].set_function(lambda: self._queue.depths[1])
+        self._metrics.depths = lambda: self._queue.depths
         try:
             with self._triggers.listening():
                 yield
         finally:
             self._is_taking = False
             self._primaries.unsubscribe(self._primary_changed)
-            for depth in self._metrics.depths:
-                depth.set_function(lambda: 0)
+            self._metrics.depths = lambda: (0, 0)
             if self._dispatch_later:
                 self._dispatch_later.cancel()
 
@@ -68,8 +68,10 @@ class Controller:
             self._queue.add(key, self._loop.time())
             self._wake()
 
-    def _trigger(self, key: Key) -> None:
-        if self._primaries.covers(key.namespace) and self._primaries.get(key):
+    def _trigger(self, key: Key, cause: Revision | None = None) -> None:
+        if cause and (heard := self._heard.get(key)) is not None:
+            heard.add(cause)  # it may be the pass's own doing, which only its end can tell
+        elif self._primaries.covers(key.namespace) and self._primaries.get(key):
             self._queue.add(key, self._loop.time())
             self._wake()
 
@@ -88,6 +90,7 @@ class Controller:
                 self._wake_at(self._queue.next_due())
                 return
             self._busy += 1
+            self._metrics.active = self._busy
             task = self._loop.create_task(self._work_on(key), name=f"{self._declared.kind.name} {key}")
             self.passes.add(task)
             task.add_done_callback(self.passes.discard)
@@ -109,6 +112,7 @@ class Controller:
                 result, seen = await self._run_pass(key)
             finally:
                 self._busy -= 1
+                self._metrics.active = self._busy
                 self._wake()
             if threads:
                 log = ObjectLog(kind=self._declared.kind.name, **key._asdict())
@@ -125,8 +129,14 @@ class Controller:
             return Result(), None
         memory = self._memories.pop(key, None) or Memory()
         began = self._loop.time()
-        one_pass = Pass(self._runtime, self._declared, self._triggers, entry.raw, memory)
-        result = await (self._traced(one_pass, key) if tracing.is_on() else one_pass.run())
+        one_pass = Pass(self._runtime, self._declared, self._triggers, self._time_limit, entry.raw, memory)
+        heard = self._heard[key] = set()
+        try:
+            result = await (self._traced(one_pass, key) if tracing.is_on() else one_pass.run())
+        finally:
+            del self._heard[key]
+        if heard and not heard <= one_pass.children_seen:
+            self._trigger(key)
         self._metrics.count(one_pass.verdict, result, self._loop.time() - began)
         if memory:
             self._memories[key] = memory

@@ -8,7 +8,7 @@ from standfast.kinds._kind import Kind
 
 @dataclass(slots=True)
 class Memory:
-    # Applies whose result does not show that they are in place: the body's digest, and the version it gave.
+    # Applies that are in place: the body's digest, and the child's version. A child cannot always show it.
     applied: dict[tuple[Kind, Key], tuple[bytes, str]] = field(default_factory=dict)
     # A status write that changed nothing, as when the CRD drops a field: the version and the edit.
     idle_status: object = None

@@ -1,102 +1,135 @@
-"""A controller's metrics, under controller-runtime's names so that existing dashboards work."""
+"""Controllers' metrics, under controller-runtime's names so that existing dashboards work.
 
-from collections.abc import Hashable, Sequence
+A pass only adds to plain numbers. They become metrics when they are scraped, on the probes' thread.
+"""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
+import bisect
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from standfast.reconcile.queue import Result
 from standfast.reconcile.verdict import Verdict
 from standfast.support import clock
 
-_PREFIX = "controller_runtime_"
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _POWERS_OF_TEN = tuple(float(f"1e{power}") for power in range(-8, 4))
+_PRIORITIES = ("0", "-100")  # controller-runtime's, for changed objects and for the backlog
 
 
-class ReconcileMetrics:
-    def __init__(self, registry: CollectorRegistry) -> None:
-        # Prometheus would store each `_created` as one more series.
-        disable_created_metrics()  # type: ignore[no-untyped-call]
+class _Spread:
+    def __init__(self, bounds: Sequence[float]) -> None:
+        self.total = 0.0
+        self._bounds = bounds
+        self._counts = [0] * (len(bounds) + 1)
 
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(name, meaning, ["controller", *labels], registry=registry)
+    def observe(self, seconds: float) -> None:
+        self._counts[bisect.bisect_left(self._bounds, seconds)] += 1
+        self.total += seconds
 
-        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-            return Gauge(name, meaning, ["controller", *labels], registry=registry)
-
-        def histogram(name: str, meaning: str, buckets: Sequence[float], *labels: str) -> Histogram:
-            return Histogram(name, meaning, ["controller", *labels], buckets=buckets, registry=registry)
-
-        self.passes = counter(_PREFIX + "reconcile_total", "Passes, by how they ended.", "result")
-        self.errors = counter(_PREFIX + "reconcile_errors_total", "Passes that failed.")
-        self.stalls = counter(_PREFIX + "terminal_reconcile_errors_total", "Passes that stalled.")
-        self.timeouts = counter(_PREFIX + "reconcile_timeouts_total", "Passes that ran out of time.")
-        self.panics = counter(_PREFIX + "reconcile_panics_total", "Passes ended by an unexpected exception.")
-        self.active = gauge(_PREFIX + "active_workers", "Passes that are running.")
-        self.workers = gauge(_PREFIX + "max_concurrent_reconciles", "Passes that may run at once.")
-        self.depth = gauge("workqueue_depth", "Objects that wait for a pass.", "name", "priority")
-        self.retries = counter("workqueue_retries_total", "Retries that were scheduled.", "name")
-        self.seconds = histogram(_PREFIX + "reconcile_time_seconds", "How long passes took.", _SECONDS)
-        self.adds = counter("workqueue_adds_total", "Objects that joined the queue.", "name")
-        self.waited = histogram(
-            "workqueue_queue_duration_seconds", "How long objects waited for a pass.", _POWERS_OF_TEN, "name"
-        )
-        self.worked = histogram(
-            "workqueue_work_duration_seconds", "How long objects were worked on.", _POWERS_OF_TEN, "name"
-        )
-        self.unfinished = gauge(
-            "workqueue_unfinished_work_seconds", "The ages of all running passes, added up.", "name"
-        )
-        self.longest = gauge(
-            "workqueue_longest_running_processor_seconds", "The age of the oldest running pass.", "name"
-        )
+    @property
+    def buckets(self) -> list[tuple[str, float]]:
+        names = [*(str(float(bound)) for bound in self._bounds), "+Inf"]
+        return list(zip(names, itertools.accumulate(self._counts.copy()), strict=True))
 
 
 class ControllerMetrics:
-    """Looks the labels up once, not on each pass."""
-
-    def __init__(self, metrics: ReconcileMetrics, name: str, workers: int) -> None:
-        results = ("success", "error", "requeue", "requeue_after")
-        self._passes = {result: metrics.passes.labels(name, result) for result in results}
-        self._errors = metrics.errors.labels(name)
-        self._stalls = metrics.stalls.labels(name)
-        self._timeouts = metrics.timeouts.labels(name)
-        self._retries = metrics.retries.labels(name, name)
-        self._seconds = metrics.seconds.labels(name)
-        self._panics = metrics.panics.labels(name)
-        self._waited = metrics.waited.labels(name, name)
-        self._worked = metrics.worked.labels(name, name)
+    def __init__(self, name: str, workers: int) -> None:
+        self.name = name
+        self.workers = workers
+        self.active = self.adds = self.retries = self.stalls = self.timeouts = self.panics = 0
+        self.depths: Callable[[], tuple[int, int]] = lambda: (0, 0)
+        self.passes = dict.fromkeys(("success", "error", "requeue", "requeue_after"), 0)
+        self.seconds, self.waited, self.worked = map(_Spread, (_SECONDS, _POWERS_OF_TEN, _POWERS_OF_TEN))
         self._began: dict[Hashable, float] = {}
-        self.adds = metrics.adds.labels(name, name)
-        self.active = metrics.active.labels(name)
-        # controller-runtime's priorities for changed objects and for the start-up backlog.
-        self.depths = [metrics.depth.labels(name, name, priority) for priority in ("0", "-100")]
-        metrics.workers.labels(name).set(workers)
-        metrics.unfinished.labels(name, name).set_function(lambda: sum(self._ages()))
-        metrics.longest.labels(name, name).set_function(lambda: max(self._ages(), default=0.0))
+
+    def count_add(self) -> None:
+        self.adds += 1
 
     def begin_work(self, key: Hashable, waited: float) -> None:
-        self._waited.observe(waited)
+        self.waited.observe(waited)
         self._began[key] = clock.now()
 
     def end_work(self, key: Hashable) -> None:
-        self._worked.observe(clock.now() - self._began.pop(key))
+        self.worked.observe(clock.now() - self._began.pop(key))
 
-    def _ages(self) -> list[float]:
-        """Called from the probes' thread, also while a handler blocks the event loop."""
+    def count(self, verdict: Verdict, result: Result, seconds: float) -> None:
+        self.seconds.observe(seconds)
+        if not (result.failed or verdict.is_stall):
+            self.passes["success" if result.after is None else "requeue_after"] += 1
+            return
+        self.passes["error"] += 1
+        self.retries += result.failed
+        self.stalls += not result.failed
+        self.timeouts += verdict.is_timeout
+        self.panics += verdict.bug is not None
+
+    @property
+    def ages(self) -> list[float]:
         began = self._began.copy()
         now = clock.now()
         return [now - since for since in began.values()]
 
-    def count(self, verdict: Verdict, result: Result, seconds: float) -> None:
-        self._seconds.observe(seconds)
-        if not (result.failed or verdict.is_stall):
-            self._passes["success" if result.after is None else "requeue_after"].inc()
+
+_Reading = Callable[[ControllerMetrics], float | _Spread]
+_OF_PASSES: dict[str, tuple[str, _Reading]] = {
+    "reconcile_errors_total": ("Passes that failed.", lambda each: each.passes["error"]),
+    "terminal_reconcile_errors_total": ("Passes that stalled.", lambda each: each.stalls),
+    "reconcile_timeouts_total": ("Passes that ran out of time.", lambda each: each.timeouts),
+    "reconcile_panics_total": ("Passes ended by an unexpected exception.", lambda each: each.panics),
+    "active_workers": ("Passes that are running.", lambda each: each.active),
+    "max_concurrent_reconciles": ("Passes that may run at once.", lambda each: each.workers),
+    "reconcile_time_seconds": ("How long passes took.", lambda each: each.seconds),
+}
+_OF_THE_QUEUE: dict[str, tuple[str, _Reading]] = {
+    "adds_total": ("Objects that joined the queue.", lambda each: each.adds),
+    "retries_total": ("Retries that were scheduled.", lambda each: each.retries),
+    "queue_duration_seconds": ("How long objects waited for a pass.", lambda each: each.waited),
+    "work_duration_seconds": ("How long objects were worked on.", lambda each: each.worked),
+    "unfinished_work_seconds": ("The ages of all running passes, added up.", lambda each: sum(each.ages)),
+    "longest_running_processor_seconds": (
+        "The age of the oldest pass.",
+        lambda each: max(each.ages, default=0),
+    ),
+}
+
+
+class ReconcileMetrics(Collector):
+    def __init__(self, controllers: Sequence[ControllerMetrics]) -> None:
+        self._controllers = controllers
+
+    def collect(self) -> Iterator[Metric]:
+        if not self._controllers:
             return
-        self._passes["error"].inc()
-        self._errors.inc()
-        (self._retries if result.failed else self._stalls).inc()
-        if verdict.is_timeout:
-            self._timeouts.inc()
-        if verdict.bug is not None:
-            self._panics.inc()
+        for name, (meaning, read) in _OF_PASSES.items():
+            yield self._family(f"controller_runtime_{name}", meaning, read, ["controller"])
+        for name, (meaning, read) in _OF_THE_QUEUE.items():
+            yield self._family(f"workqueue_{name}", meaning, read, ["controller", "name"])
+        passes = CounterMetricFamily(
+            "controller_runtime_reconcile_total",
+            "Passes, by how they ended.",
+            labels=["controller", "result"],
+        )
+        depth = GaugeMetricFamily(
+            "workqueue_depth", "Objects that wait for a pass.", labels=["controller", "name", "priority"]
+        )
+        for each in self._controllers:
+            for result, count in each.passes.items():
+                passes.add_metric([each.name, result], count)
+            for priority, count in zip(_PRIORITIES, each.depths(), strict=True):
+                depth.add_metric([each.name, each.name, priority], count)
+        yield from (passes, depth)
+
+    def _family(self, name: str, meaning: str, read: _Reading, labels: list[str]) -> Metric:
+        spreads = HistogramMetricFamily(name, meaning, labels=labels)
+        numbers = (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
+            name, meaning, labels=labels
+        )
+        for each in self._controllers:
+            if isinstance(value := read(each), _Spread):
+                spreads.add_metric([each.name] * len(labels), value.buckets, value.total)
+            else:
+                numbers.add_metric([each.name] * len(labels), value)
+        return spreads if spreads.samples else numbers

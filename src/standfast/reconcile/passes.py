@@ -2,7 +2,10 @@
 
 import asyncio
 import logging
+from collections.abc import Iterable
 from typing import Any
+
+import msgspec
 
 from standfast.client.errors import Invalid
 from standfast.client.events import Notice
@@ -20,22 +23,32 @@ from standfast.reconcile.primary import Primary
 from standfast.reconcile.queue import Result
 from standfast.reconcile.runtime import Runtime
 from standfast.reconcile.status_edit import StatusEdit
-from standfast.reconcile.triggers import Triggers
-from standfast.reconcile.user_code import call_apart, is_being_cancelled
+from standfast.reconcile.triggers import Revision, Triggers
+from standfast.reconcile.user_code import Overdue, TimeLimit, call_apart, is_being_cancelled
 from standfast.reconcile.verdict import RECONCILED, Verdict, timed_out, verdict_on
 from standfast.support.errors import StandfastError
+
+_encode = msgspec.json.Encoder().encode
 
 
 class Pass:
     def __init__(
-        self, runtime: Runtime, declared: Declaration, triggers: Triggers, raw: bytes, memory: Memory
+        self,
+        runtime: Runtime,
+        declared: Declaration,
+        triggers: Triggers,
+        limit: TimeLimit,
+        raw: bytes,
+        memory: Memory,
     ) -> None:
         self.primary = Primary(runtime, declared.kind, raw)
         self.verdict = RECONCILED
         self._runtime = runtime
         self._declared = declared
         self._triggers = triggers
+        self._limit = limit
         self._memory = memory
+        self._applied: Iterable[Revision] = ()
         meta = self.primary.meta
         self._log = ObjectLog(kind=declared.kind.name, namespace=meta.namespace, name=meta.name)
         self._requests = Requests(declared.has_conditions)
@@ -60,6 +73,14 @@ class Pass:
         return Result(failed=self.verdict.retry, after=self._requests.requeue_after)
 
     @property
+    def children_seen(self) -> set[Revision]:
+        """Writes that can teach the handler nothing: it succeeded, and knew the kind only from `apply`."""
+        read = self._requests.kinds_read
+        if not self.verdict.ready or self._requests.has_client:
+            return set()
+        return {revision for revision in self._applied if revision[0] not in read}
+
+    @property
     def _is_deleting(self) -> bool:
         return self.primary.meta.deletion_timestamp is not None
 
@@ -72,15 +93,13 @@ class Pass:
         return not self._declared.labels or self._declared.labels.matches(self.primary.meta.labels or {})
 
     async def _handle(self) -> Verdict:
-        limit = asyncio.timeout(self._declared.timeout)
         try:
-            async with limit:
-                await self._call_handler()
+            await self._call_handler()
         except BaseException as error:
             if is_being_cancelled():
                 raise asyncio.CancelledError from error
             self._runtime.term.fence.check()
-            return timed_out(self._declared.timeout) if limit.expired() else verdict_on(error)
+            return timed_out(self._declared.timeout) if isinstance(error, Overdue) else verdict_on(error)
         return RECONCILED
 
     async def _call_handler(self) -> None:
@@ -112,13 +131,17 @@ class Pass:
         declared, meta, edit = self._declared, self.primary.meta, self._requests.status
         self._triggers.begin_pass(meta.key, obj)
         children = Children(self._runtime, declared, meta, self._memory, self._log, self._triggers.follow)
-        edit.stored = self.primary.status
-        edit.before = edit.after = _status_of(obj)
+        self._applied = children.written
+        found = _encode(getattr(obj, "status", None))
         ready_before = _ready_of(obj) if declared.keeps_ready else None
+        ctx = Context(self._runtime, self._log, meta, children, self._requests)
         try:
-            await call_apart(handler, obj, Context(self._runtime, self._log, meta, children, self._requests))
+            await call_apart(handler, obj, ctx, limit=self._limit)
         finally:
-            edit.after = _status_of(obj)
+            left = _encode(getattr(obj, "status", None))
+            if declared.keeps_ready or left != found or edit.conditions:  # else there is nothing to write
+                edit.stored, edit.before = self.primary.status, _as_status(found)
+                edit.after = edit.before if left == found else _as_status(left)
         if declared.keeps_ready and (ready := _ready_of(obj)):
             is_edited = ready is not ready_before or plain(ready) not in edit.before.get("conditions", ())
             if is_edited and "Ready" not in edit.conditions:
@@ -187,9 +210,8 @@ class Pass:
             self._log.log(verdict.level if verdict.retry else logging.DEBUG, "Still %s", text)
 
 
-def _status_of(obj: Resource) -> Json:
-    status = plain(getattr(obj, "status", None))
-    return status if isinstance(status, dict) else {}
+def _as_status(encoded: bytes) -> Json:
+    return parse(encoded) if encoded.startswith(b"{") else {}
 
 
 def _ready_of(obj: Any) -> Any:

@@ -21,6 +21,7 @@ class Runtime:
     related: Mapping[Kind, View]  # whole
     finalizer: str
     state: object
+    inherited_labels: tuple[str, ...] = ()  # which children get from their owner
 
     async def read_live(self, kind: Kind, key: Key) -> bytes | None:
         try:

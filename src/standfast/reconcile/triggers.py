@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Protocol
 
 from standfast.cache.entry import Entry, meta_of
 from standfast.cache.index import Index
@@ -18,9 +19,16 @@ from standfast.reconcile.runtime import Runtime
 from standfast.reconcile.watches import Mapper, Ref, keys_of
 from standfast.support.errors import describe
 
+Revision = tuple[Kind, int]
+"""One version of one child."""
+
+
+class Trigger(Protocol):
+    def __call__(self, key: Key, cause: Revision | None = None) -> None: ...
+
 
 class Triggers:
-    def __init__(self, runtime: Runtime, declared: Declaration, trigger: Callable[[Key], None]) -> None:
+    def __init__(self, runtime: Runtime, declared: Declaration, trigger: Trigger) -> None:
         self._runtime = runtime
         self._declared = declared
         self._trigger = trigger
@@ -88,7 +96,9 @@ class Triggers:
         owners = [entry.controller if entry else None for entry in (old, new)]
         for owner in owners:
             if owner and owner.kind == primary.name and owner.api_version.rpartition("/")[0] == primary.group:
-                self._trigger(key_for(primary, key.namespace, owner.name))
+                self._trigger(
+                    key_for(primary, key.namespace, owner.name), (kind, new.version) if new else None
+                )
         followers = self._followers.find((kind, key))
         # Primaries that apply one object differently would otherwise set each other off for ever.
         if len(followers) == 1 or new is None or owners[0] != owners[1]:

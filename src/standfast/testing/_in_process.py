@@ -50,8 +50,7 @@ class ObservedReplica(Replica):
     def has_work_for(self, kind: Kind, uid: str) -> bool:
         """Any pass may lead to one for this object, but a slow handler of its siblings must not hide it."""
         siblings = sum(of == kind and other != uid for other, of in self._in_handler.items())
-        gauges = [gauge for each in self._metrics.values() for gauge in (each.active, *each.depths)]
-        passes = sum(sample.value for gauge in gauges for each in gauge.collect() for sample in each.samples)
+        passes = sum(each.active + sum(each.depths()) for each in self._metrics.values())
         return not self.has_started or passes > siblings
 
     async def _note_start(self) -> None:

@@ -1,0 +1,1 @@
+"""Run as modules from the root of the repository."""

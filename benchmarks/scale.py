@@ -1,0 +1,144 @@
+"""standfast alone, at scale: growth, a relist, latency under a backlog, and idling.
+
+.venv/bin/python -m benchmarks.scale [growth] [backlog]
+"""
+
+import argparse
+import asyncio
+import contextlib
+import itertools
+import re
+import statistics
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from benchmarks.subjects.widgets import Widget
+from benchmarks.work import Usage, create_all, pod, usage_of, widget
+from standfast import Client
+from standfast.deploy.crds import crds_for
+from standfast.deploy.install import install_crds
+from standfast.kinds.core_v1 import ConfigMap
+from standfast.process import ScratchFolder
+from standfast.support import clock
+from standfast.testing import ControlPlane, FaultProxy
+from standfast.testing._replica import ReplicaProcess, eventually
+
+SUBJECTS = Path(__file__).with_name("subjects")
+PATIENCE = 900
+IDLE_SECONDS = 60
+
+
+class Bench:
+    def __init__(self, plane: ControlPlane, client: Client, folder: Path) -> None:
+        self.client = client
+        self._plane = plane
+        self._folder = folder
+        self._runs = itertools.count()
+
+    @contextlib.asynccontextmanager
+    async def running(self, subject: str, count: int) -> AsyncIterator[tuple[ReplicaProcess, FaultProxy]]:
+        """Through a proxy, which records its requests."""
+        async with FaultProxy(self._plane, self._folder) as proxy:
+            log, env = self._folder / f"{next(self._runs)}.log", {"COUNT": str(count)}
+            command = ["run", str(SUBJECTS / subject)]
+            with ReplicaProcess(command, kubeconfig=proxy.kubeconfig, log_file=log, env=env) as replica:
+                yield replica, proxy
+
+
+async def metric(replica: ReplicaProcess, name: str) -> float:
+    return sum(
+        map(float, re.findall(rf"^{name}{{.*}} (\S+)", (await replica.fetch("/metrics"))[1], re.MULTILINE))
+    )
+
+
+async def has_passed(replica: ReplicaProcess, count: int) -> None:
+    async def look() -> bool:
+        is_busy = await metric(replica, "workqueue_depth") or await metric(
+            replica, "controller_runtime_active_workers"
+        )
+        return not is_busy and await metric(replica, "controller_runtime_reconcile_total") >= count
+
+    await eventually(look, "every first pass", PATIENCE, 0.5)
+
+
+async def growth(bench: Bench, small: int) -> None:
+    usages = [await _read_pods(bench, *counts) for counts in ((0, small), (small, 10 * small))]
+    cpu, memory = (large / small for small, large in zip(*usages, strict=True))
+    print(f"Ten times the Pods: {cpu:.1f} times the CPU, {memory:.1f} times the memory")
+
+
+async def _read_pods(bench: Bench, existing: int, count: int) -> Usage:
+    await create_all(bench.client, map(pod, range(existing, count)))
+    async with bench.running("read_pods.py", count) as (replica, proxy):
+        await eventually(lambda: "ALL SEEN" in replica.output, "every Pod to be read", PATIENCE)
+        usage, relisted_at = usage_of(replica.pid), clock.now()
+        proxy.expire_watches()
+
+        def has_relisted() -> bool:
+            later = [each for each in proxy.exchanges if each.resource == "pods" and each.at > relisted_at]
+            return any(each.verb == "watch" and each.status == 200 for each in later)
+
+        await eventually(has_relisted, "the relist", PATIENCE, 0.2)
+        await asyncio.sleep(2.5)  # for one more renewal
+        renewals = [each for each in proxy.exchanges if each.resource == "leases" and each.is_write]
+        gap = max(later.at - earlier.at for earlier, later in itertools.pairwise(renewals))
+        failed = sum(not 200 <= each.status < 300 for each in renewals[:-1])
+        print(f"{count} Pods: {usage.cpu:.2f} s and {usage.peak:.0f} MiB")
+        print(f"  after a relist: {usage_of(replica.pid).peak:.0f} MiB at the peak")
+        print(f"  Lease renewals: {failed} failed, and the longest gap was {gap:.1f} s")
+    return usage
+
+
+async def backlog(bench: Bench, count: int) -> None:
+    await install_crds(bench.client, crds_for([Widget]))
+    await create_all(bench.client, map(widget, range(count)))
+    async with bench.running("widgets.py", count) as (replica, proxy):
+        await replica.logs("Leading", PATIENCE)
+        waiting = await metric(replica, "workqueue_depth")
+        times = [
+            await _edit(bench.client, number) for number in range(20)
+        ]  # the oldest, so last in the backlog
+        print(
+            f"Edits while {waiting:.0f} to {await metric(replica, 'workqueue_depth'):.0f} first passes wait: "
+            f"median {statistics.median(times) * 1000:.0f} ms, worst {max(times) * 1000:.0f} ms"
+        )
+        await has_passed(replica, count)
+    async with bench.running("widgets.py", count) as (replica, proxy):
+        await has_passed(replica, count)
+        await asyncio.sleep(IDLE_SECONDS / 2)  # no resync comes before that
+        cpu, passes = usage_of(replica.pid).cpu, [await metric(replica, "controller_runtime_reconcile_total")]
+        for _ in range(IDLE_SECONDS // 5):
+            await asyncio.sleep(5)
+            passes.append(await metric(replica, "controller_runtime_reconcile_total"))
+        share = (usage_of(replica.pid).cpu - cpu) / IDLE_SECONDS
+        writes = sum(each.is_write and each.resource != "leases" for each in proxy.exchanges)
+        busiest = max(later - earlier for earlier, later in itertools.pairwise(passes))
+        print(f"{count} settled objects, for {IDLE_SECONDS} s: {share:.1%} of a core, and {writes} writes")
+        print(f"  {passes[-1] - passes[0]:.0f} passes, at most {busiest:.0f} in 5 s")
+
+
+async def _edit(client: Client, number: int) -> float:
+    async def is_served() -> bool:
+        found = await client.list(ConfigMap, fields=f"metadata.name=widget-{number}")
+        return bool(found) and found[0].data == {"text": "edited"}
+
+    await client.apply(widget(number, "edited"))
+    began = clock.now()
+    await eventually(is_served, "the edit", 60, 0.005)
+    return clock.now() - began
+
+
+async def main(works: list[str], count: int) -> None:
+    for work in (growth, backlog):
+        if work.__name__ in works:
+            with ControlPlane() as plane, ScratchFolder("standfast-benchmark-") as folder:
+                async with Client(plane.kubeconfig) as client:
+                    await work(Bench(plane, client, folder.path), count)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("works", nargs="*", default=["growth", "backlog"])
+    parser.add_argument("--count", type=int, default=10_000)
+    options = parser.parse_args()
+    asyncio.run(main(options.works, options.count))
