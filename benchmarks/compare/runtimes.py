@@ -1,0 +1,114 @@
+"""What differs between the runtimes: how each is installed and started, and where its lock is."""
+
+import importlib.metadata
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from benchmarks.compare.environments import compile_standfast, install
+from benchmarks.work import Json
+from standfast import Client, Resource
+from standfast.client import NotFound
+from standfast.deploy.install import install_crds
+from standfast.kinds.coordination_v1 import Lease
+
+_SUBJECTS = Path(__file__).parents[1] / "subjects"
+_PEERS = Path(__file__).parents[1] / "peers"
+
+
+class Runtime(ABC):
+    name: str
+    version: str
+    started = "STARTED"  # what a standby prints once its imports are over
+    python: Path
+
+    @abstractmethod
+    def install(self) -> None: ...
+
+    @abstractmethod
+    def command(self, subject: str, namespace: str, rank: int) -> list[str | Path]:
+        """Python's arguments. `rank` counts the replicas started before this one."""
+
+    async def prepare(self, client: Client, namespace: str) -> None:
+        """Leaves no lock of an earlier trial to be waited out."""
+        await client.delete(Lease, "read-pods", namespace=namespace)
+
+    async def holder(self, client: Client, namespace: str) -> str:
+        """Who may work on the Widgets now, if anyone."""
+        try:
+            return (await client.get(Lease, "widgets", namespace=namespace)).spec.holder_identity or ""
+        except NotFound:
+            return ""
+
+
+class Standfast(Runtime):
+    """With its defaults, logs included."""
+
+    name = "standfast"
+    version = importlib.metadata.version("standfast")
+    started = "Standing by"
+
+    def install(self) -> None:
+        self.python = compile_standfast()
+
+    def command(self, subject: str, namespace: str, rank: int) -> list[str | Path]:
+        scope = ["--namespace", namespace, "--lock-namespace", namespace]
+        return ["-m", "standfast", "run", _SUBJECTS / f"{subject}.py", *scope]
+
+
+class KopfPeering(Resource, group="kopf.dev", version="v1"):
+    status: dict[str, Any]
+
+
+class Kopf(Runtime):
+    name = "kopf"
+    version = "1.45.2"
+
+    def install(self) -> None:
+        self.python = install(self.name, [f"kopf[uvloop]=={self.version}"])
+
+    def command(self, subject: str, namespace: str, rank: int) -> list[str | Path]:
+        files = [_PEERS / "kopf_settings.py", _PEERS / f"kopf_{subject}.py"]
+        # Replicas of equal priority all pause.
+        return ["-m", "kopf", "run", "--quiet", f"--namespace={namespace}", f"--priority={99 - rank}", *files]
+
+    async def prepare(self, client: Client, namespace: str) -> None:
+        await install_crds(client, [_peering_crd()])
+        await client.delete(KopfPeering, "default", namespace=namespace)
+        metadata = {"name": "default", "namespace": namespace}
+        await client.create({"apiVersion": "kopf.dev/v1", "kind": "KopfPeering", "metadata": metadata})
+
+    async def holder(self, client: Client, namespace: str) -> str:
+        peers = (await client.get(KopfPeering, "default", namespace=namespace)).status
+        return max(peers, key=lambda peer: peers[peer]["priority"], default="")
+
+
+class Cloudcoil(Runtime):
+    name = "cloudcoil"
+    version = "0.8.0"
+
+    def install(self) -> None:
+        models = "cloudcoil.models.kubernetes==1.32.1.3"  # those for 1.34 refuse cloudcoil 0.8
+        self.python = install(self.name, [f"cloudcoil=={self.version}", models, "uvloop"], "3.14")
+
+    def command(self, subject: str, namespace: str, rank: int) -> list[str | Path]:
+        return [_PEERS / f"cloudcoil_{subject}.py", namespace]
+
+
+RUNTIMES = {runtime.name: runtime for runtime in (Standfast(), Kopf(), Cloudcoil())}
+
+
+def _peering_crd() -> Json:
+    """kopf writes its peers into `status`, which therefore is no subresource."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "kopfpeerings.kopf.dev"},
+        "spec": {
+            "group": "kopf.dev",
+            "scope": "Namespaced",
+            "names": {"kind": "KopfPeering", "plural": "kopfpeerings", "singular": "kopfpeering"},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
