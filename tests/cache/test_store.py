@@ -237,3 +237,14 @@ def test_a_list_from_a_restored_server_overrules_later_versions():
     assert store.get(KEY).version == 7
     store.watched(KEY, State(KEY, "uid", 11).entry, 11)
     assert store.get(KEY).version == 11
+
+
+def test_versions_with_equal_sums_have_different_checksums():
+    def checksum(*versions):
+        return (
+            listed(900, *(State(Key("ns", f"n{each}"), f"u{each}", each) for each in versions))
+            .mark()
+            .checksum
+        )
+
+    assert all(checksum(low, low + 3) != checksum(low + 1, low + 2) for low in range(1, 200))

@@ -1,5 +1,6 @@
 """What is known of one collection. Lists, watch events and our own writes all arrive here, in any order."""
 
+import hashlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -161,5 +162,5 @@ class Store:
 
 
 def _digest(entry: Entry | None) -> int:
-    """Sums of these tell sets of versions apart: a tuple's hash is well mixed, and alike in each process."""
-    return hash((entry.version, 0)) if entry else 0
+    """Sums of these tell sets of versions apart. `hash` would not: it is close to linear."""
+    return int.from_bytes(hashlib.blake2b(b"%d" % entry.version, digest_size=8).digest()) if entry else 0
