@@ -83,3 +83,31 @@ def test_the_manifests_of_two_parts_share_only_their_crds():
     arguments = a.of("Deployment")[0]["spec"]["template"]["spec"]["containers"][0]["args"]
     assert arguments[-2:] == ["--selector=shard=a", "--lock-name=websites-a"]
     assert ["websites-a"] in [rule.get("resourceNames") for rule in a.of("Role")[0]["rules"]]
+
+
+SHARING = """
+from standfast import Operator
+from standfast.kinds import ObjectMeta
+from standfast.kinds.core_v1 import ConfigMap
+from tests.harness.widgets import Widget
+
+operator = Operator("sharing")
+
+@operator.reconcile(Widget, owns=[ConfigMap])
+async def handle(widget, ctx):
+    await ctx.apply(ConfigMap(metadata=ObjectMeta(name="shared"), data={"a": "b"}), owned=False)
+    await ctx.create_once(ConfigMap(data={"a": "b"}))
+"""
+
+
+async def test_what_lacks_the_owners_labels_is_not_written_again(fleet, proxy, client, tmp_path):
+    (target := tmp_path / "sharing.py").write_text(SHARING)
+    await client.create(ConfigMap(metadata=ObjectMeta(name="one", labels={"shard": "b"})))
+    flags = ["--selector=shard=a", "--split-children", f"--kubeconfig={proxy.kubeconfig}"]
+    fleet.start("a", *flags, target=target)
+    for text in ("first", "second"):
+        metadata = ObjectMeta(name="one", labels={"shard": "a"})
+        await client.apply(Widget(metadata=metadata, spec=WidgetSpec(text=text)))
+        await settled(client, "one")
+    writes = [each.name for each in proxy.exchanges if each.is_write and each.resource == "configmaps"]
+    assert (writes, (await client.get(ConfigMap, "shared")).metadata.labels or {}) == (["shared"], {})

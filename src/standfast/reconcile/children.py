@@ -51,7 +51,7 @@ class Children:
     async def apply(self, obj: Manifest, *, owned: bool, adopt: bool, dry_run: bool = False) -> bytes:
         kind, key, body = await self._prepare(obj, owned)
         apply_over = functools.partial(self._apply_over, owned=owned, adopt=adopt, dry_run=dry_run)
-        live = await self._current(kind, key)
+        live = await self._current(kind, key, has_labels=owned)
         if owned and live and not self._controls(meta_of(live)):
             live = await self._look_again(kind, key)  # no refusal on the word of a cache that may lag
         for _ in range(_ATTEMPTS - 1):
@@ -66,7 +66,7 @@ class Children:
     async def create_once(self, obj: Manifest, *, owned: bool) -> bytes:
         kind, key, body = await self._prepare(obj, owned)
         self._follow(self._owner.key, kind, key)  # the one that exists may be anybody's
-        if live := await self._current(kind, key):
+        if live := await self._current(kind, key, has_labels=False):  # it keeps those that it was made with
             return live
         try:
             created = await self._runtime.api.create(kind, key, body)
@@ -112,7 +112,7 @@ class Children:
             metadata.pop(field, None)
         if inherited := {
             key: value
-            for key in self._runtime.inherited_labels
+            for key in (self._runtime.inherited_labels if owned else ())  # owners would fight over the rest
             if (value := (owner.labels or {}).get(key)) is not None
         }:
             metadata["labels"] = (metadata.get("labels") or {}) | inherited
@@ -138,12 +138,14 @@ class Children:
         self._wanted.add((kind.resource, key))
         return kind, key, body
 
-    async def _current(self, kind: Kind, key: Key) -> bytes | None:
+    async def _current(self, kind: Kind, key: Key, *, has_labels: bool) -> bytes | None:
+        """Where children are split, the cache may lack an object that does not have its owner's labels."""
         view = self._runtime.related.get(kind)
         if view is None or not view.covers(key.namespace):
             return await self._runtime.read_live(kind, key)
         entry = view.get(key)
-        if entry and view.kind.caching == "metadata":
+        may_be_hidden = bool(self._runtime.inherited_labels) and not has_labels
+        if view.kind.caching == "metadata" if entry else may_be_hidden:
             return await self._runtime.read_live(kind, key)
         return entry.raw if entry else None
 
@@ -167,9 +169,8 @@ class Children:
                 self._check_control(kind, meta, adopt)
                 precondition["resourceVersion"] = meta.resource_version  # it may have been given away since
             as_it_is = (digest, meta.resource_version)
-            if self._memory.applied.get((kind, key)) == as_it_is or is_applied(
-                body, parse(live), api.field_manager
-            ):
+            is_remembered = meta.resource_version and self._memory.applied.get((kind, key)) == as_it_is
+            if is_remembered or is_applied(body, parse(live), api.field_manager):
                 self._memory.applied[kind, key] = as_it_is
                 return live
         answer = await api.apply(
@@ -179,7 +180,8 @@ class Children:
             return answer
         stored = meta_of(answer)
         self._memory.applied[kind, key] = (digest, stored.resource_version)
-        self.written.append((kind, stored.version))
+        if stored.version:  # one that is no number cannot be told from someone else's write
+            self.written.append((kind, stored.version))
         self._log.info("%s %s %s.", "Created" if live is None else "Applied", kind.name, key)
         return answer
 
