@@ -24,6 +24,7 @@ from standfast.testing._plane import ControlPlane
 Forward = Callable[[], Awaitable[web.StreamResponse]]
 
 _BINARY = ("application/vnd.kubernetes.protobuf", "application/cbor")
+_TIME_TO_LAND = 5.0
 _GONE = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "Expired", "code": 410}
 
 
@@ -42,6 +43,7 @@ class FaultProxy:
         self._plane = plane
         self._token = secrets.token_hex(24)
         self._open: dict[Exchange, web.Request] = {}
+        self._writes: set[asyncio.Task[web.StreamResponse]] = set()
         self._silenced: set[Exchange] = set()
         self._expired: set[str] = set()
         self._is_cut_off = False
@@ -66,7 +68,9 @@ class FaultProxy:
     async def __aexit__(self, *exception: object) -> None:
         self._hang_up_on(lambda _: True)
         await self._runner.cleanup()
-        await self._upstream.close()
+        if self._writes:
+            await asyncio.wait(self._writes, timeout=_TIME_TO_LAND)
+        await self._upstream.close()  # which ends any that are left
 
     def silence_watches(self) -> None:
         """Those that are open never send another byte, nor end. New ones work."""
@@ -125,6 +129,14 @@ class FaultProxy:
             if self._is_cut_off:
                 self._silenced.add(exchange)
                 await _lose(exchange)
+            if not exchange.is_write:
+                return await send()
+            # It may be stored though its sender hangs up, and only the answer tells.
+            self._writes.add(write := asyncio.create_task(send()))
+            write.add_done_callback(self._writes.discard)
+            return await asyncio.shield(write)
+
+        async def send() -> web.StreamResponse:
             try:
                 return await self._forward(request, exchange)
             except aiohttp.ClientError:

@@ -25,6 +25,11 @@ async def run_undisturbed(trial: Trial) -> list[Json]:
             if since > began + ground.inputs.timeout:
                 raise Failed(f"It never settles, even without faults: {changes[0]}.")
     stored = [each.at for each in trial.work_of(since=began) if each.answer and each.at <= since]
+    if not stored:
+        refused = trial.work_of(since=began)[0]
+        raise Failed(
+            f"None of its writes was stored. The first, {refused}, got {refused.status or 'no answer'}."
+        )
     ground.writes = max(ground.writes, len(stored))
     pauses = [later - earlier for earlier, later in itertools.pairwise([began, *stored])]
     ground.quiet = max(ground.quiet, 1.5 * max(pauses, default=0))

@@ -192,7 +192,8 @@ def _edit_for(trial: Trial, child: Address, live: Json) -> tuple[str, str, objec
     """A part, a field and a new value: one that the operator itself gave, and gives alike in each run."""
     given = live
     with contextlib.suppress(msgspec.DecodeError):  # Go clients send protobuf
-        given = parse(next(each for each in trial.work_of() if Address.written_by(each) == child).body)
+        made = (each for each in trial.work_of() if each.status == 201)
+        given = parse(next(each for each in made if Address.written_by(each) == child).body)
     spec, expected = given.get("spec") or {}, trial.ground.expected
     edits: list[tuple[str, str, object]] = []
     if live["kind"] in ("ConfigMap", "Secret") and not live.get("immutable"):

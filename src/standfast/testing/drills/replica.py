@@ -1,5 +1,6 @@
 """One copy of the operator under test, with its own Pod, port and proxy."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from standfast.testing._proxy import FaultProxy
 from standfast.testing.drills.inputs import Inputs
 
 _TAIL_CHARACTERS = 1500
+_OTHER_WAYS_IN = ("KUBERNETES_", "HELM_KUBE", "K8S_AUTH_", "STANDFAST_POD_IP")
 
 
 class Replica:
@@ -20,18 +22,16 @@ class Replica:
         self.is_wanted = True  # then it is started again if it exits, as by a kubelet
         self._inputs = inputs
         self._log = folder / "log"
+        self._home = _home_with(proxy.kubeconfig, folder / "home")
         self._values = {"port": str(unused_port()), "kubeconfig": str(proxy.kubeconfig), "replica": name}
         self.start()
 
     def start(self) -> None:
         # Nothing that could lead it to the user's own cluster.
-        kept = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(("KUBERNETES_", "STANDFAST_POD_IP"))
-        }
+        kept = {name: value for name, value in os.environ.items() if not name.startswith(_OTHER_WAYS_IN)}
         own = {
             "KUBECONFIG": self._values["kubeconfig"],
+            "HOME": str(self._home),
             "POD_NAME": self.name,
             "POD_NAMESPACE": "default",
             "PORT": self._values["port"],
@@ -66,3 +66,14 @@ class Replica:
         for name, value in self._values.items():
             text = text.replace(f"{{{name}}}", value)
         return text
+
+
+def _home_with(kubeconfig: Path, home: Path) -> Path:
+    """The user's home but for `.kube`, as many programs read that and ignore KUBECONFIG."""
+    (home / ".kube").mkdir(parents=True)
+    (home / ".kube" / "config").symlink_to(kubeconfig)
+    with contextlib.suppress(OSError, RuntimeError):  # there may be none
+        for entry in Path.home().iterdir():
+            if entry.name != ".kube":
+                (home / entry.name).symlink_to(entry)
+    return home
