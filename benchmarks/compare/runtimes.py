@@ -42,7 +42,7 @@ class Runtime(ABC):
 
 
 class Standfast(Runtime):
-    """With its defaults, logs included."""
+    """With its defaults. As for the peers, nothing is logged for each object."""
 
     name = "standfast"
     version = importlib.metadata.version("standfast")
@@ -63,12 +63,13 @@ class KopfPeering(Resource, group="kopf.dev", version="v1"):
 class Kopf(Runtime):
     name = "kopf"
     version = "1.45.2"
+    settings: tuple[str, ...] = ("kopf_settings.py", "kopf_tuning.py")
 
     def install(self) -> None:
-        self.python = install(self.name, [f"kopf[uvloop]=={self.version}"])
+        self.python = install("kopf", [f"kopf[uvloop]=={self.version}"])
 
     def command(self, subject: str, namespace: str, rank: int) -> list[str | Path]:
-        files = [_PEERS / "kopf_settings.py", _PEERS / f"kopf_{subject}.py"]
+        files = [_PEERS / name for name in (*self.settings, f"kopf_{subject}.py")]
         # Replicas of equal priority all pause.
         return ["-m", "kopf", "run", "--quiet", f"--namespace={namespace}", f"--priority={99 - rank}", *files]
 
@@ -83,6 +84,11 @@ class Kopf(Runtime):
         return max(peers, key=lambda peer: peers[peer]["priority"], default="")
 
 
+class UntunedKopf(Kopf):
+    name = "kopf-untuned"
+    settings = ("kopf_settings.py",)
+
+
 class Cloudcoil(Runtime):
     name = "cloudcoil"
     version = "0.8.0"
@@ -95,7 +101,7 @@ class Cloudcoil(Runtime):
         return [_PEERS / f"cloudcoil_{subject}.py", namespace]
 
 
-RUNTIMES = {runtime.name: runtime for runtime in (Standfast(), Kopf(), Cloudcoil())}
+RUNTIMES = {runtime.name: runtime for runtime in (Standfast(), Kopf(), UntunedKopf(), Cloudcoil())}
 
 
 def _peering_crd() -> Json:

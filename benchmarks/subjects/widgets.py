@@ -1,5 +1,7 @@
 """The README's operator: each Widget gets a ConfigMap and a status."""
 
+import logging
+
 from standfast import Context, Model, Operator, Resource, Status
 from standfast.kinds.core_v1 import ConfigMap
 
@@ -17,6 +19,7 @@ class Widget(Resource, group="example.com", version="v1"):
     status: WidgetStatus
 
 
+logging.getLogger("standfast.reconcile").setLevel(logging.WARNING)  # no line for each object
 operator = Operator("widgets")
 
 
