@@ -11,7 +11,8 @@ from tests.harness.widgets import Widget, WidgetSpec
 
 OPERATOR = """
 import os
-from standfast import Operator
+import pytest
+from standfast import Operator, StandfastError
 from standfast.kinds.core_v1 import ConfigMap
 from tests.harness.widgets import Widget
 
@@ -20,7 +21,10 @@ operator = Operator("split")
 @operator.reconcile(Widget, owns=[ConfigMap], prune=True)
 async def handle(widget, ctx):
     await ctx.apply(ConfigMap(data={"by": os.environ["TEST_REPLICA"], "text": widget.spec.text}))
-    cached = [",".join(each.metadata.name for each in ctx.list(kind)) for kind in (Widget, ConfigMap)]
+    with pytest.raises(StandfastError, match="only a part of ConfigMap"):
+        ctx.get(ConfigMap, "one")
+    views = ctx._runtime.primaries | ctx._runtime.related
+    cached = [",".join(sorted(key.name for key, _ in view.items())) for view in views.values()]
     ctx.log.info("%s sees %s and %s.", widget.spec.text, *cached)
 
 @operator.finalize(Widget)

@@ -62,7 +62,7 @@ class Replica:
             )
             for kind, each in declared.kinds.items()
         }
-        split = declared.only_owned_kinds if settings.splits_children else set()
+        self._split = split = declared.only_owned_kinds if settings.splits_children else set()
         self._related = {
             kind: cache.view(kind, selector=settings.selector if kind in split else EVERYTHING)
             for kind in declared.cached_kinds
@@ -149,7 +149,15 @@ class Replica:
         events = EventRecorder(api, f"standfast.dev/{declared.name}", self._settings.lock.identity)
         inherited = self._settings.selector.keys if self._settings.splits_children else ()
         runtime = Runtime(
-            api, term, events, self._primaries, self._related, declared.finalizer, state, inherited
+            api,
+            term,
+            events,
+            self._primaries,
+            self._related,
+            declared.finalizer,
+            state,
+            inherited,
+            self._split,
         )
         controllers = [
             Controller(runtime, each, self._metrics[kind]) for kind, each in declared.kinds.items()

@@ -1,6 +1,6 @@
 """What all passes and tasks of one term share."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from standfast.cache.view import View
@@ -22,6 +22,7 @@ class Runtime:
     finalizer: str
     state: object
     inherited_labels: tuple[str, ...] = ()  # which children get from their owner
+    split_kinds: Collection[Kind] = ()  # cached only where they have those labels
 
     async def read_live(self, kind: Kind, key: Key) -> bytes | None:
         try:

@@ -199,7 +199,7 @@ def _edit_for(trial: Trial, child: Address, live: Json) -> tuple[str, str, objec
     if live["kind"] in ("ConfigMap", "Secret") and not live.get("immutable"):
         text = base64.b64encode(_EDIT.encode()).decode() if live["kind"] == "Secret" else _EDIT
         edits += [("data", key, text) for key in sorted(live.get("data") or ())]
-    if isinstance(spec.get("replicas"), int):
+    if isinstance(spec.get("replicas"), int) and (given is not live or spec["replicas"] != 1):  # no default
         edits.append(("spec", "replicas", spec["replicas"] + 1))
     if live["kind"] == "Service":
         edits += [("spec", "selector", {key: _EDIT}) for key in spec.get("selector") or ()]
