@@ -1,0 +1,1 @@
+"""Three replicas under steady edits and seeded faults. See docs/soak.md."""

@@ -1,0 +1,91 @@
+"""A short soak, and the rules by which any soak is judged."""
+
+import subprocess
+import sys
+
+from benchmarks.soak.checks import Edits, Leaders, Usage, growth, warm_and_last
+from benchmarks.soak.schedule import Kind, schedule
+from tests.harness.fleet import ROOT
+
+
+def test_a_short_soak_passes():
+    # This seed freezes the leader past its lease, and ends a replica in each way.
+    flags = ["--seed=66", "--minutes=0.3", "--faults-per-minute=25"]
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks.soak", *flags], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    figures = dict(line.split(": ", 1) for line in done.stdout.splitlines() if ": " in line)
+    assert figures["Faults"].startswith("7 ")
+    assert int(figures["Changes of leader"]) >= 1
+    assert int(figures["Changes"].split()[0]) > 30
+
+
+def test_the_seed_alone_decides_the_faults():
+    faults = list(schedule(1, 1200, 7.5))
+    assert len(faults) == 150
+    assert {each.kind for each in faults} == set(Kind)
+    assert list(schedule(1, 80, 7.5)) == faults[:10] != list(schedule(2, 80, 7.5))
+
+
+def test_only_the_holder_may_write():
+    leaders = Leaders()
+    leaders.held("a", asked_at=0)
+    leaders.wrote("a", 1, "in its term")
+    leaders.wrote("a", 3, "before the answer to b")
+    leaders.held("b", asked_at=2)
+    leaders.wrote("a", 4, "in b's term")
+    leaders.wrote("b", 5, "in its term")
+    leaders.released()
+    leaders.wrote("b", 6, "after the release")
+    leaders.held("a", asked_at=7)
+    leaders.wrote("a", 8, "in its next term")
+    assert [each.split()[1] for each in leaders.first_overlaps] == ["3.00", "4.00", "6.00"]
+
+
+def test_one_write_in_a_run_is_tolerated_just_after_a_thaw():
+    leaders = Leaders()
+    leaders.held("b", asked_at=0)
+    leaders.thawed("a", 5)
+    leaders.wrote("a", 6.5, "a late one")
+    assert (leaders.tolerated, leaders.overlaps) == (0, 1)
+    leaders.thawed("a", 10)
+    leaders.wrote("a", 10.1, "the first")
+    leaders.wrote("a", 10.2, "a second")
+    leaders.thawed("a", 20)
+    leaders.wrote("a", 20.1, "after another thaw")
+    assert (leaders.tolerated, leaders.overlaps) == (1, 3)
+
+
+def test_an_edit_is_served_once_child_and_status_both_show_it():
+    edits = Edits()
+    edits.edited("one", 1, now=0)
+    edits.edited("one", 2, now=1)
+    edits.saw({"one": 2}, {"one": "1"}, now=2)
+    assert edits.problems == ["one: edit 2, status 2, child 1."]
+    edits.saw({"one": 1}, {"one": "2"}, now=3)
+    assert edits.problems == ["one: edit 2, status 1, child 2."]
+    edits.saw({"one": 2}, {"one": "2"}, now=6)
+    assert (edits.problems, sorted(edits.waits)) == ([], [2, 5])
+
+
+def test_a_deleted_object_must_be_cleaned_up_and_stay_gone():
+    edits = Edits()
+    edits.edited("one", 1, now=0)
+    edits.deleted("one", now=1)
+    edits.saw({"one": 1}, {}, now=2)
+    assert "still there" in edits.problems[0]
+    edits.saw({}, {}, now=3)
+    assert "without its clean-up" in edits.problems[0]
+    edits.finalized("one")
+    edits.saw({}, {}, now=4)
+    assert (edits.problems, edits.wanted) == ([], {})
+    edits.saw({}, {"one": "1"}, now=5)
+    assert "back after its deletion" in edits.problems[0]
+
+
+def test_a_leak_is_told_from_warming_up_and_from_bursts():
+    flat = [Usage(min(30 + second, 50), 26 + second % 30) for second in range(1200)]
+    assert growth(*warm_and_last(flat)) == []
+    leaking = [Usage(50 + second / 200, 26 + second // 60) for second in range(1200)]
+    assert [each.split()[0] for each in growth(*warm_and_last(leaking))] == ["Resident", "Descriptors"]
