@@ -6,7 +6,7 @@ import os
 import time
 from pathlib import Path
 
-from standfast import Operator, Stalled, StandfastError
+from standfast import Operator
 from standfast.cache.informer import Informer
 from standfast.client import api, follow
 from standfast.client.errors import Expired, KindNotServed, Unavailable
@@ -17,6 +17,7 @@ from standfast.leadership import for_life_rules
 from standfast.leadership.fence import Fence
 from standfast.leadership.lease import LeaseLock
 from standfast.operator.replica import Replica
+from standfast.reconcile import queue
 from tests.harness.widgets import Widget
 
 DEFECT = Path(os.environ["DEFECT_FILE"]).read_text()
@@ -43,10 +44,7 @@ async def handle(widget, ctx):
     elif DEFECT == "blind writes":
         await ctx.client.apply(await ctx.apply(ConfigMap(data=data)))
     else:
-        try:
-            await ctx.apply(ConfigMap(data=data))
-        except StandfastError as error:
-            raise Stalled("GaveUp") if DEFECT == "no retries" else error from None
+        await ctx.apply(ConfigMap(data=data))
     widget.status.length = len(widget.spec.text)
 
 
@@ -98,6 +96,7 @@ match DEFECT:
     case "no retries":
         send = Transport.send
         Transport.send = lambda self, request: setattr(request, "attempts", 1) or send(self, request)
+        queue.backoff = lambda *_, **__: 600
     case "no reconnect":
         stops_watching_at(Unavailable)
     case "ready while draining":

@@ -58,7 +58,10 @@ def lost(sent, kept, path="$"):
 
 
 def lost_in(cls, manifest):
-    return lost(manifest, to_manifest(decode(cls, json.dumps(manifest).encode())))
+    """A kind inside another has its class to say what it is, and the server fills that in again."""
+    implied = {f"$.spec.volumeClaimTemplates[].{name}" for name in ("apiVersion", "kind")}
+    missing = lost(manifest, to_manifest(decode(cls, json.dumps(manifest).encode())))
+    return [path for path in missing if path not in implied]
 
 
 def test_the_committed_modules_are_what_the_generator_writes(openapi):

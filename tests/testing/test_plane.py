@@ -82,8 +82,8 @@ def test_a_lost_race_for_the_port_and_a_hostile_environment_are_survived(monkeyp
     monkeypatch.setenv("ETCD_DATA_DIR", "elsewhere")  # etcd refuses a variable that a flag shadows
     with socket.create_server(("127.0.0.1", 0)) as squatter:
         taken = squatter.getsockname()[1]
-        ports, free_port = [taken], _plane._free_port
-        monkeypatch.setattr(_plane, "_free_port", lambda: ports.pop() if ports else free_port())
+        ports, free_port = [taken], _plane.unused_port
+        monkeypatch.setattr(_plane, "unused_port", lambda: ports.pop() if ports else free_port())
         with ControlPlane() as plane:
             assert not ports
             assert get(plane, "/api/v1/namespaces/default", token=plane.token) == 200

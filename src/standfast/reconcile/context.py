@@ -121,8 +121,8 @@ class TaskContext(Generic[State]):
         kind = kind_of(cls)
         if kind in self._runtime.split_kinds:  # a child that has just moved here would pass for absent
             raise UsageError(
-                f"With --split-children, only a part of {cls.__name__} is cached. Add reads=[{cls.__name__}] to "
-                "cache all, or read it live with ctx.client."
+                f"With --split-children, only a part of {cls.__name__} is cached. "
+                f"Add reads=[{cls.__name__}] to cache all, or read it live with ctx.client."
             )
         if view := self._runtime.related.get(kind) or self._runtime.primaries.get(kind):
             if view.kind.caching == "metadata" and kind.caching != "metadata":
