@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from standfast.support import yaml_files
+from standfast.support import text_files, yaml_syntax
 from standfast.support.errors import UsageError
 from standfast.support.yaml_files import parse_documents, read_document, read_documents
 
@@ -20,9 +20,9 @@ VALUE = {"name": "café 🚀", "ports": [80, 443], "script": "a\\\n\tb\n"}
 def parser(request, monkeypatch):
     if request.param == "pure Python":
         monkeypatch.delattr(yaml, "CBaseLoader", raising=False)
-    yaml_files._loader.cache_clear()
+    yaml_syntax._loader.cache_clear()
     yield
-    yaml_files._loader.cache_clear()
+    yaml_syntax._loader.cache_clear()
 
 
 def parse(text):
@@ -124,7 +124,7 @@ def test_files_that_cannot_be_read(tmp_path):
     (tmp_path / "latin").write_bytes("a: 1\nb: café\n".encode("latin-1"))
     (tmp_path / "two").write_text("a: 1\n---\nb: 2\n")
     with (tmp_path / "huge").open("wb") as huge:
-        huge.truncate(yaml_files.MOST_BYTES + 1)
+        huge.truncate(text_files.MOST_BYTES + 1)
     for name, message in {
         "latin": "line 2: this is not UTF-8",
         "two": "line 3: a second document",

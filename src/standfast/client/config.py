@@ -17,7 +17,7 @@ from standfast.client.proxy import choose_proxy
 from standfast.client.tls import KeyPair, Pem, TlsContexts
 from standfast.support.errors import UsageError
 from standfast.support.redaction import note_secret
-from standfast.support.yaml_files import read_text
+from standfast.support.text_files import read_text
 
 _SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 

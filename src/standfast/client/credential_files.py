@@ -8,7 +8,7 @@ from standfast.client.auth import Credentials, Headers
 from standfast.client.headers import bearer
 from standfast.client.tls import KeyPair, TlsContexts
 from standfast.support.errors import UsageError
-from standfast.support.yaml_files import read_text
+from standfast.support.text_files import read_text
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from standfast.support.errors import UsageError
-from standfast.support.yaml_files import read_text
+from standfast.support.text_files import read_text
 
 if TYPE_CHECKING:
     from standfast.kinds.core_v1 import Secret

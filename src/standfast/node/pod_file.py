@@ -14,7 +14,8 @@ from standfast.kinds.core_v1 import ConfigMap, Pod, Secret
 from standfast.node.admission import Identity, refusals
 from standfast.node.pod_checks import SYSTEM_PRIORITIES, Fault, faults, spelling_faults
 from standfast.support.errors import UsageError
-from standfast.support.yaml_files import Document, parse_documents, read_text
+from standfast.support.text_files import read_text
+from standfast.support.yaml_files import Document, parse_documents
 
 MOST_OBJECTS = 1000
 _MOST_FAULTS_SHOWN = 10

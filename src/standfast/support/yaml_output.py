@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from standfast.support.yaml_files import UNQUOTED
+from standfast.support.yaml_syntax import UNQUOTED
 
 _NEEDS_QUOTES = re.compile("|".join([*UNQUOTED.values(), r"[-+.]?[0-9][0-9_a-fA-FxXoO.+-]*"]))
 _NEEDS_ESCAPES = re.compile("[\x85\xa0\u2028\u2029\ufeff]")  # parsers disagree on these

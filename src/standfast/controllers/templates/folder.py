@@ -10,7 +10,8 @@ import msgspec
 from standfast import Operator
 from standfast.kinds import kind_named
 from standfast.support.errors import UsageError
-from standfast.support.yaml_files import read_document, read_documents, read_text
+from standfast.support.text_files import read_text
+from standfast.support.yaml_files import read_document, read_documents
 
 MOST_FILES = 1000
 MOST_TEMPLATE_CHARACTERS = 4 << 20
