@@ -9,7 +9,6 @@ import contextlib
 import itertools
 import re
 import statistics
-from collections.abc import AsyncIterator
 from pathlib import Path
 
 from benchmarks.subjects.widgets import Widget
@@ -35,14 +34,13 @@ class Bench:
         self._folder = folder
         self._runs = itertools.count()
 
-    @contextlib.asynccontextmanager
-    async def running(self, subject: str, count: int) -> AsyncIterator[tuple[ReplicaProcess, FaultProxy]]:
-        """Through a proxy, which records its requests."""
-        async with FaultProxy(self._plane, self._folder) as proxy:
-            log, env = self._folder / f"{next(self._runs)}.log", {"COUNT": str(count)}
-            command = ["run", str(SUBJECTS / subject)]
-            with ReplicaProcess(command, kubeconfig=proxy.kubeconfig, log_file=log, env=env) as replica:
-                yield replica, proxy
+    def proxy(self) -> FaultProxy:
+        return FaultProxy(self._plane, self._folder)
+
+    def start(self, subject: str, count: int, proxy: FaultProxy | None = None) -> ReplicaProcess:
+        log, kubeconfig = self._folder / f"{next(self._runs)}.log", (proxy or self._plane).kubeconfig
+        command = ["run", str(SUBJECTS / subject)]
+        return ReplicaProcess(command, kubeconfig=kubeconfig, log_file=log, env={"COUNT": str(count)})
 
 
 async def metric(replica: ReplicaProcess, name: str) -> float:
@@ -69,7 +67,11 @@ async def growth(bench: Bench, small: int) -> None:
 
 async def _read_pods(bench: Bench, existing: int, count: int) -> Usage:
     await create_all(bench.client, map(pod, range(existing, count)))
-    async with bench.running("read_pods.py", count) as (replica, proxy):
+    async with (
+        bench.proxy() as proxy,
+        contextlib.AsyncExitStack() as stack,
+    ):  # to see renewals, and send a 410
+        replica = stack.enter_context(bench.start("read_pods.py", count, proxy))
         await eventually(lambda: "ALL SEEN" in replica.output, "every Pod to be read", PATIENCE)
         usage, relisted_at = usage_of(replica.pid), clock.now()
         proxy.expire_watches()
@@ -92,7 +94,7 @@ async def _read_pods(bench: Bench, existing: int, count: int) -> Usage:
 async def backlog(bench: Bench, count: int) -> None:
     await install_crds(bench.client, crds_for([Widget]))
     await create_all(bench.client, map(widget, range(count)))
-    async with bench.running("widgets.py", count) as (replica, proxy):
+    with bench.start("widgets.py", count) as replica:
         await replica.logs("Leading", PATIENCE)
         waiting = await metric(replica, "workqueue_depth")
         times = [
@@ -103,7 +105,7 @@ async def backlog(bench: Bench, count: int) -> None:
             f"median {statistics.median(times) * 1000:.0f} ms, worst {max(times) * 1000:.0f} ms"
         )
         await has_passed(replica, count)
-    async with bench.running("widgets.py", count) as (replica, proxy):
+    with bench.start("widgets.py", count) as replica:
         await has_passed(replica, count)
         await asyncio.sleep(IDLE_SECONDS / 2)  # no resync comes before that
         cpu, passes = usage_of(replica.pid).cpu, [await metric(replica, "controller_runtime_reconcile_total")]
@@ -111,9 +113,17 @@ async def backlog(bench: Bench, count: int) -> None:
             await asyncio.sleep(5)
             passes.append(await metric(replica, "controller_runtime_reconcile_total"))
         share = (usage_of(replica.pid).cpu - cpu) / IDLE_SECONDS
-        writes = sum(each.is_write and each.resource != "leases" for each in proxy.exchanges)
+        requests = (await replica.fetch("/metrics"))[1]
+        writes = sum(
+            map(
+                float,
+                re.findall(r'^rest_client_requests_total.*method="[^G].*} (\S+)', requests, re.MULTILINE),
+            )
+        )
         busiest = max(later - earlier for earlier, later in itertools.pairwise(passes))
-        print(f"{count} settled objects, for {IDLE_SECONDS} s: {share:.1%} of a core, and {writes} writes")
+        print(
+            f"{count} settled objects, for {IDLE_SECONDS} s: {share:.1%} of a core, and {writes:.0f} writes"
+        )
         print(f"  {passes[-1] - passes[0]:.0f} passes, at most {busiest:.0f} in 5 s")
 
 

@@ -150,7 +150,7 @@ def test_every_object_on_the_server_survives_its_class(classes, api):
         for kind, cls in kinds.items():
             # Listing ComponentStatuses makes the server probe fixed ports of this host.
             if kind.api_version == api_version and kind.plural in listable - {"componentstatuses"}:
-                for manifest in api.get(f"{root}/{kind.plural}")["items"]:
+                for manifest in api.get(f"{root}/{kind.plural}").get("items") or ():
                     assert lost_in(cls, manifest) == [], manifest["metadata"]["name"]
                     seen.add(kind.name)
     assert {"APIService", "ClusterRole", "FlowSchema", "Lease", "Namespace", "Service"} <= seen
@@ -180,7 +180,8 @@ def test_the_corpus_survives_its_class_as_written_and_as_stored(corpus, api, fol
     for manifest in manifests:
         assert lost_in(cls, manifest) == []
         sent = to_manifest(decode(cls, json.dumps(manifest).encode()))
-        assert lost_in(cls, api.try_out(path, sent)) == []
+        if "isCIDR(" not in json.dumps(sent) or int(api.get("/version")["minor"]) >= 31:  # new in 1.31
+            assert lost_in(cls, api.try_out(path, sent)) == []
 
 
 def test_a_service_decodes_whatever_its_conditions_say(api):

@@ -185,7 +185,7 @@ async def test_a_handler_may_set_ready_itself(client, run, operator, writes, thr
         assert conditions_of(await edit(client, text="go")) == {"Ready": "True"}
 
 
-@pytest.mark.parametrize(("value", "words"), [("seven", "status.length"), (object(), "type object")])
+@pytest.mark.parametrize(("value", "words"), [("seven", "length in body must be"), (object(), "type object")])
 async def test_a_status_that_cannot_be_stored_is_reported(client, run, operator, value, words):
     @operator.reconcile(Widget)
     async def handle(obj, ctx):

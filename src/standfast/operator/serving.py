@@ -17,6 +17,7 @@ from standfast.operator.stop import Stop
 from standfast.operator.watchdog import watch_over
 from standfast.support.errors import StandfastError, UsageError, describe
 from standfast.support.exiting import exit_now
+from standfast.support.heap import keep_trimming
 from standfast.support.side_loop import SideLoop
 from standfast.support.waiting import first_of
 
@@ -53,7 +54,7 @@ async def _serve(
     with SideLoop("probes") as side:
         main = asyncio.get_running_loop()
         probes = serve_probes(listener, replica.problems, replica.registry)
-        beside = side.start(first_of(probes, watch_over(main, replica.stop)))
+        beside = side.start(first_of(probes, watch_over(main, replica.stop), keep_trimming()))
         beside.add_done_callback(_exit_if_failed)
         try:
             await replica.run()

@@ -12,6 +12,7 @@ from standfast.support.backoff import backoff
 K = TypeVar("K", bound=Hashable)
 
 _BACKLOG_SHARE = 10  # one slot in ten
+_RESYNC_BATCHES = 60
 _PROMPT_RETRIES = 3  # later retries wait in the backlog, so that broken objects cannot crowd out edits
 
 
@@ -100,7 +101,9 @@ class WorkQueue(Generic[K]):
         if run.changed:
             self._enter(self._changed, key, now)
         elif not result.gone:
-            timers = [(run.since + self._resync * (1 - spread * self._rng.random()), False)]
+            due = run.since + self._resync * (1 - spread * self._rng.random())
+            # Passes that run back to back cost a third of those that each wake the process.
+            timers = [(due - due % (self._resync / _RESYNC_BATCHES), False)]
             if result.failed:
                 timers.append((now + backoff(failures, first=0.05, limit=300.0), failures <= _PROMPT_RETRIES))
             if result.after is not None:
