@@ -75,6 +75,9 @@ class Primary:
         await self._change(patch)
 
     async def write_status(self, edit: StatusEdit, memory: Memory) -> None:
+        entry = self._runtime.primaries[self._kind].get(self.meta.key)
+        if entry and entry.version == self.meta.version and edit.is_stored:
+            return
         if edit.is_empty or memory.idle_status == (self.meta.version, edit):
             return
         was_sent = False

@@ -30,6 +30,20 @@ class StatusEdit:
     def is_empty(self) -> bool:
         return self.generation is None and not self.conditions and self.before == self.after
 
+    @property
+    def is_stored(self) -> bool:
+        """The usual case in a resync, told cheaply: the status that the pass found already says it all."""
+        if self.after is not self.before or self.generation != self.stored.get("observedGeneration", -1):
+            return False
+        found = _by_type(self.stored)
+        for type_, condition in self.conditions.items():
+            if (
+                not (condition | {"observedGeneration": self.generation}).items()
+                <= found.get(type_, {}).items()
+            ):
+                return False
+        return bool(_with_defaults(self.stored, self.after, self.stored) == self.stored)
+
     def replayed_on(self, latest: Json, timestamp: str) -> Json:
         status: Json = dict(replay(self.before, self.after, latest))
         if self.generation is not None:
