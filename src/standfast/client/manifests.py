@@ -30,7 +30,10 @@ async def locate(api: Api, obj: Manifest, namespace: str, name: str = "") -> tup
         kind = (await api.discovery.find(manifest["apiVersion"], manifest["kind"])).kind
     metadata = manifest["metadata"]
     key = key_for(kind, metadata.pop("namespace", "") or namespace, metadata.pop("name", "") or name)
-    metadata.update((field, value) for field, value in key._asdict().items() if value)
+    if key.namespace:
+        metadata["namespace"] = key.namespace
+    if key.name:
+        metadata["name"] = key.name
     return kind, key, manifest
 
 

@@ -216,4 +216,7 @@ def _as_status(encoded: bytes) -> Json:
 
 def _ready_of(obj: Any) -> Any:
     conditions = obj.status.conditions if obj.status else ()
-    return next((each for each in reversed(conditions) if each.type == "Ready"), None)
+    for condition in reversed(conditions):
+        if condition.type == "Ready":
+            return condition
+    return None
