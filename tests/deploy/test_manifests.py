@@ -85,9 +85,7 @@ async def test_the_tenant_example_runs_under_its_rbac(operate, client, tmp_path)
     kind = kind_named(f"{documents[-1]['apiVersion']}/{documents[-1]['kind']}")
     async with operate("examples/tenant_database.py", env={"DATABASES": str(tmp_path)}):
         await apply_example(client, "tenant_database.yaml")
-        await eventually(
-            lambda: client.list(Deployment, fields="metadata.name=acme"), "its Deployment"
-        )
+        await eventually(lambda: client.list(Deployment, fields="metadata.name=acme"), "its Deployment")
         await client.delete(documents[-1])
         await eventually(is_gone, "its finalizer")
 
