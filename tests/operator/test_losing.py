@@ -67,7 +67,10 @@ async def test_a_flood_of_requests_costs_no_renewal(fleet, client, proxy):
     proxy.on_request = lambda request, forward: (
         forever() if request.path.endswith("/configmaps") and fleet.journal("a", "midway") else forward()
     )
-    a = fleet.start("a", timing=SHORT_TIMING, kubeconfig=proxy.kubeconfig)
+    # The proxy serves renewals on the loop that also takes the flood's TLS handshakes, so they get some room.
+    # A renewal that queued behind the flood would wait 10 s, and still lose the lock.
+    timing = ["--lease-duration=8s", "--renew-deadline=6s", "--retry-period=300ms"]
+    a = fleet.start("a", timing=timing, kubeconfig=proxy.kubeconfig)
     await client.create(widget(script="flood"))
     await eventually(lambda: sum(request.path.endswith("/configmaps") for request in proxy.requests) > 100)
     await fleet.renewals(8)
