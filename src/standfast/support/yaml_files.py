@@ -77,9 +77,7 @@ class Document:
         return Document(self.source, self._find(path))
 
     def _build(self, node: Node, shape: shapes.Type | None) -> Any:
-        if isinstance(shape, shapes.UnionType):
-            choices = [choice for choice in shape.types if not isinstance(choice, shapes.NoneType)]
-            shape = choices[0] if len(choices) == 1 else None
+        shape = without_none(shape)
         if tag_of(node) not in _TAGS[node.id]:
             raise fault_at(
                 self.source, line_of(node), "tags are not supported. Quote a value that starts with !"
@@ -166,6 +164,14 @@ def read_document(path: str | os.PathLike[str]) -> Document | None:
 def parse_documents(text: str, *, source: str) -> list[Document]:
     """The documents of a text, without the empty ones. `source` names it in messages."""
     return [Document(source, root) for root in compose(text, source)]
+
+
+def without_none(shape: shapes.Type | None) -> shapes.Type | None:
+    """The one shape of an `X | None`. A wider union gives none."""
+    if isinstance(shape, shapes.UnionType):
+        choices = [choice for choice in shape.types if not isinstance(choice, shapes.NoneType)]
+        return choices[0] if len(choices) == 1 else None
+    return shape
 
 
 def _shape_of(cls: type) -> shapes.Type:

@@ -48,16 +48,14 @@ def operator_for(path: str | os.PathLike[str]) -> Operator[Renderer]:
             for source, namespace in located(config, settings)
         ]
         inputs = gather(config, sources)
-        rendering = await ctx.state.render(inputs.job)
-        if rendering.problems:
-            raise Stalled(rendering.reason, inputs.scrub(rendering.message))
+        manifests = await ctx.state.manifests_for(inputs)
         try:
-            await ctx.apply_all(rendering.manifests)
+            await ctx.apply_all(manifests)
         except (ApiError, Stalled) as error:
             if inputs.secrets:
                 raise _without_values(error) from None
             raise
-        config.status.applied_version, config.status.outputs = settings.version, len(rendering.manifests)
+        config.status.applied_version, config.status.outputs = settings.version, len(manifests)
 
     owned = [kind_named(name) for name in settings.owns]
     for kind in CONFIGS[settings.scope]:

@@ -12,7 +12,7 @@ from msgspec import inspect as shapes
 from standfast.controllers.templates.job import MOST_OUTPUT_BYTES, Problem
 from standfast.controllers.templates.strict import Findings, Missing, NotData, as_data, as_text
 from standfast.support.errors import UsageError
-from standfast.support.yaml_files import StyledText, parse_documents
+from standfast.support.yaml_files import StyledText, parse_documents, without_none
 
 _MARK = f"v{secrets.token_hex(4)}x"
 _PLACEHOLDER = re.compile(rf"{_MARK}([0-9]+)x")
@@ -85,7 +85,7 @@ class Draft:
         return self._lines[min(line, len(self._lines)) - 1]
 
     def _fill(self, node: Any, shape: shapes.Type | None) -> Any:
-        shape = _narrowed(shape)
+        shape = without_none(shape)
         if isinstance(node, StyledText):
             return self._fill_scalar(node, shape)
         if isinstance(node, list):
@@ -140,13 +140,6 @@ class Draft:
 
     def _line_in(self, text: str) -> int | None:
         return next((self._slots[int(index)].line for index in _PLACEHOLDER.findall(text)), None)
-
-
-def _narrowed(shape: shapes.Type | None) -> shapes.Type | None:
-    if isinstance(shape, shapes.UnionType):
-        choices = [choice for choice in shape.types if not isinstance(choice, shapes.NoneType)]
-        return choices[0] if len(choices) == 1 else None
-    return shape
 
 
 draft: ContextVar[Draft] = ContextVar("draft")

@@ -15,6 +15,7 @@ from standfast.controllers.templates.kind import Config, TemplateConfigSpec
 from standfast.controllers.templates.renderer import Renderer
 from standfast.kinds import kind_of
 from standfast.support.errors import UsageError
+from standfast.support.text_files import fault_at
 from standfast.support.versions import version_skew
 from standfast.support.yaml_files import Document, read_documents
 
@@ -35,11 +36,7 @@ async def render_files(path: Path, files: Sequence[Path], namespace: str) -> lis
                     (source, holders.get((source.kind, where, source.name)))
                     for source, where in located(config, folder.settings)
                 ]
-                inputs = gather(config, found)
-                rendering = await renderer.render(inputs.job)
-                if rendering.problems:
-                    raise Stalled(rendering.reason, inputs.scrub(rendering.message))
-                manifests += rendering.manifests
+                manifests += await renderer.manifests_for(gather(config, found))
             except Stalled as stall:
                 faults.append(
                     f"{type(config).__name__} {config.metadata.name}: {stall.reason}:\n{stall.message}"
@@ -75,10 +72,14 @@ def _typed(document: Document, cls: type[R], namespace: str) -> R:
     try:
         obj = msgspec.convert(_without_nulls(data, depth=2), cls)
     except msgspec.ValidationError as error:
-        fix = " Put it in quotes." if str(error).startswith("Expected `str") else ""
-        raise _fault(document, f"{str(error).replace('`$.', '`')}.{fix}") from None
+        fix = ". Put it in quotes" if str(error).startswith("Expected `str") else ""
+        raise fault_at(document.source, document.line, f"{str(error).replace('`$.', '`')}{fix}") from None
     if data.get("apiVersion") != kind.api_version or not obj.metadata.name:
-        raise _fault(document, f"a {kind.name} needs `apiVersion: {kind.api_version}` and metadata.name.")
+        raise fault_at(
+            document.source,
+            document.line,
+            f"a {kind.name} needs `apiVersion: {kind.api_version}` and metadata.name",
+        )
     obj.metadata.namespace = (obj.metadata.namespace or namespace) if kind.namespaced else ""
     return obj
 
@@ -88,14 +89,12 @@ def _check_spelling(document: Document, data: dict[str, Any]) -> None:
     known = TemplateConfigSpec.__struct_encode_fields__
     for name in data["spec"] if isinstance(data.get("spec"), dict) else ():
         if name not in known:
-            raise _fault(document, f"spec has no field {name!r}. It has: {', '.join(known)}.")
+            raise fault_at(
+                document.source, document.line, f"spec has no field {name!r}. It has: {', '.join(known)}"
+            )
 
 
 def _without_nulls(data: Any, depth: int) -> Any:
     if not (depth and isinstance(data, dict)):
         return data
     return {key: _without_nulls(value, depth - 1) for key, value in data.items() if value is not None}
-
-
-def _fault(document: Document, cause: str) -> UsageError:
-    return UsageError(f"{document.source}, line {document.line}: {cause}")

@@ -6,13 +6,14 @@ import hashlib
 import signal
 import sys
 from collections import OrderedDict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from prometheus_client import Counter
 
-from standfast import StandfastError
+from standfast import Stalled, StandfastError
 from standfast.controllers.templates.folder import Folder
+from standfast.controllers.templates.inputs import Inputs
 from standfast.controllers.templates.job import CPU_SECONDS, MOST_OUTPUT_BYTES, Job, Problem, Rendering
 from standfast.support import clock
 
@@ -36,7 +37,14 @@ class Renderer:
         self._turn = asyncio.Lock()
         self._memory: OrderedDict[tuple[str, str], _Remembered] = OrderedDict()
 
-    async def render(self, job: Job) -> Rendering:
+    async def manifests_for(self, inputs: Inputs) -> list[dict[str, Any]]:
+        """Raises `Stalled` with every problem, and with no secret in it."""
+        rendering = await self._render(inputs.job)
+        if rendering.problems:
+            raise Stalled(rendering.reason, inputs.scrub(rendering.message))
+        return rendering.manifests
+
+    async def _render(self, job: Job) -> Rendering:
         """The same job as last time, for that config, costs no render."""
         request = msgspec.json.encode(job, order="sorted")
         key, digest = (job.namespace, job.name), hashlib.blake2b(request).digest()
