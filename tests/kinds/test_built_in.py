@@ -180,6 +180,9 @@ def test_the_corpus_survives_its_class_as_written_and_as_stored(corpus, api, fol
     for manifest in manifests:
         assert lost_in(cls, manifest) == []
         sent = to_manifest(decode(cls, json.dumps(manifest).encode()))
+        if cls is CustomResourceDefinition:  # another test may have installed it
+            sent["spec"]["group"] = f"tried.{sent['spec']['group']}"
+            sent["metadata"]["name"] = "{names[plural]}.{group}".format(**sent["spec"])
         if "isCIDR(" not in json.dumps(sent) or int(api.get("/version")["minor"]) >= 31:  # new in 1.31
             assert lost_in(cls, api.try_out(path, sent)) == []
 

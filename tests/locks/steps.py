@@ -42,6 +42,15 @@ async def lock_owner(client):
         return (await client.get(ConfigMap, LOCK)).metadata.owner_references[0].name
 
 
+async def config_maps(client):
+    """Their names, without the one that a controller manager puts in each namespace."""
+    return [
+        each.metadata.name
+        for each in await client.list(ConfigMap)
+        if each.metadata.name != "kube-root-ca.crt"
+    ]
+
+
 async def is_untouched(client, lock):
     stored = await client.get(ConfigMap, lock.metadata.name)
     return stored.metadata.resource_version == lock.metadata.resource_version

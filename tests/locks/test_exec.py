@@ -9,11 +9,10 @@ import sys
 import pytest
 
 from standfast.kinds.coordination_v1 import Lease
-from standfast.kinds.core_v1 import ConfigMap
 from standfast.testing._replica import eventually
 from tests.harness.fleet import SHORT_TIMING
 from tests.harness.proxy import forever
-from tests.locks.steps import LOCK
+from tests.locks.steps import LOCK, config_maps
 from tests.process.watching import assert_all_end, descendants, living
 
 # A shell and a child of it, which both ignore SIGTERM. The child says when they are in place.
@@ -189,4 +188,4 @@ async def test_bad_input_gets_a_clear_message_and_leaves_no_lock_held(
     assert message in a.output.splitlines()[-1]
     assert "Traceback" not in a.output
     assert not await fleet.holder()
-    assert not await client.list(ConfigMap)
+    assert not await config_maps(client)

@@ -1,14 +1,14 @@
-"""Each state of a leader-for-life lock, with and without the garbage collector."""
+"""Each state of a leader-for-life lock."""
 
 import asyncio
 import logging
 import signal
+import sys
 
 import pytest
 
-from standfast import Client
 from standfast.kinds import ObjectMeta
-from standfast.kinds.core_v1 import ConfigMap, Node, Pod, Service, ServiceAccount, ServiceSpec
+from standfast.kinds.core_v1 import ConfigMap, Node, Pod, Service, ServiceSpec
 from standfast.kinds.events_v1 import Event
 from standfast.testing._replica import eventually
 from tests.harness.proxy import forever, refusal
@@ -24,25 +24,6 @@ from tests.locks.steps import (
 )
 
 QUICK = {"lease_duration": 3, "renew_deadline": 1, "retry_period": 0.2}
-
-
-@pytest.fixture(params=["bare", "collected"])
-def collects(request):
-    return request.param == "collected"
-
-
-@pytest.fixture
-def plane(request, plane, collects):
-    return request.getfixturevalue("managed_plane") if collects else plane
-
-
-@pytest.fixture
-async def client(plane, namespace):
-    async with Client(plane.kubeconfig, namespace=namespace) as client:
-        await client.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
-        await client.apply(ServiceAccount(metadata=ObjectMeta(name="default")))
-        await make_pod(client, "me")
-        yield client
 
 
 @pytest.fixture
@@ -61,9 +42,9 @@ def says(caplog):
     return lambda text: eventually(lambda: text in caplog.text, f"the log to say {text!r}", timeout=10)
 
 
-def run_exec(fleet, namespace, pod, *flags):
+def run_exec(fleet, namespace, pod, *flags, **options):
     lock = ["--name", LOCK, "--election=for-life", "--lock-namespace", namespace, *NO_POLLING_FLAGS]
-    return fleet.spawn(pod, ["exec", *lock, *flags, "--", "sleep", "100"], env={"POD_NAME": pod})
+    return fleet.spawn(pod, ["exec", *lock, *flags, "--", "sleep", "100"], env={"POD_NAME": pod}, **options)
 
 
 async def test_with_no_lock_it_makes_operator_libs_and_releases_it_at_a_stop(stand, client):
@@ -225,7 +206,8 @@ async def test_twenty_candidates_on_one_stale_lock_give_one_leader(client, fleet
     owner = await make_pod(client, "old")
     await make_lock(client, owner)
     names = [(await make_pod(client, f"c{n}")).metadata.name for n in range(20)]
-    candidates = {name: run_exec(fleet, namespace, name) for name in names}
+    politely = ["nice", sys.executable, "-m", "standfast"]  # or their start starves the tests beside this one
+    candidates = {name: run_exec(fleet, namespace, name, program=politely) for name in names}
     for candidate in candidates.values():
         await candidate.logs("the Pod old, is alive", timeout=90)
 

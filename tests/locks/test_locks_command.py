@@ -12,7 +12,7 @@ from standfast.kinds.coordination_v1 import Lease, LeaseSpec
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.support import clock
 from tests.harness.proxy import refusal
-from tests.locks.steps import is_untouched, make_lock, make_pod, set_status
+from tests.locks.steps import config_maps, is_untouched, make_lock, make_pod, set_status
 
 
 @pytest.fixture
@@ -32,13 +32,19 @@ async def make_lease(client, name, holder, renewed_ago):
 
 
 @pytest.fixture
-async def samples(client):
+def why_stuck(collects):
+    return "has finished (Failed)" if collects else "no longer exists"
+
+
+@pytest.fixture
+async def samples(client, collects):
     await make_lease(client, "busy", "x\x1b[2J\nforged", 0)
     await make_lease(client, "silent", "y", 3700)
     await make_lease(client, "free", "", 0)
     await client.create(Lease(metadata=ObjectMeta(name="blank")))
     dead = await make_pod(client, "dead")
-    await client.delete(dead)
+    # The collector would clear the lock of a deleted Pod, and leaves that of a finished one.
+    await (set_status(client, "dead", phase="Failed") if collects else client.delete(dead))
     return {
         "stuck": await make_lock(client, dead, name="stuck"),
         "taken": await make_lock(client, await make_pod(client, "alive"), name="taken"),
@@ -46,7 +52,7 @@ async def samples(client):
     }
 
 
-async def test_it_gives_each_lock_a_verdict_and_only_reads(locks, samples, proxy, namespace):
+async def test_it_gives_each_lock_a_verdict_and_only_reads(locks, samples, why_stuck, proxy, namespace):
     status, out, _ = await locks("-A", "-o", "json")
     found = {each["name"]: each for each in json.loads(out) if each["namespace"] == namespace}
     assert status == 0
@@ -58,7 +64,7 @@ async def test_it_gives_each_lock_a_verdict_and_only_reads(locks, samples, proxy
         "stuck": "stale",
         "taken": "held",
     }
-    assert found["stuck"]["reason"] == "its owner, the Pod dead, no longer exists"
+    assert found["stuck"]["reason"] == f"its owner, the Pod dead, {why_stuck}"
     assert (found["taken"]["holder"], found["taken"]["election"]) == ("alive", "for-life")
     assert 3700 <= found["silent"]["ageSeconds"] < 3800
 
@@ -78,7 +84,7 @@ async def test_a_lease_whose_holder_has_crashed_is_stale(locks, fleet, client):
     assert "stale    its Pod a has finished (Failed)" in (await locks())[1]
 
 
-async def test_repair_clears_only_what_is_proved_stale(locks, samples, client, proxy):
+async def test_repair_clears_only_what_is_proved_stale(locks, samples, why_stuck, client, proxy):
     async def refuse_pods(request, forward):
         return refusal(403) if "/pods" in request.path else await forward()
 
@@ -93,8 +99,8 @@ async def test_repair_clears_only_what_is_proved_stale(locks, samples, client, p
     proxy.on_request = None
     status, out, _ = await locks("--repair", "stuck")
     assert status == 0
-    assert "no longer exists" in out
-    assert [each.metadata.name for each in await client.list(ConfigMap)] == ["settings", "taken"]
+    assert why_stuck in out
+    assert await config_maps(client) == ["settings", "taken"]
     assert (await locks("--repair", "stuck"))[0] == 2
 
 
