@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from standfast.cache.packing import Packer
 from standfast.client.address import Key
 
 _MANAGED_FIELDS = b'"managedFields":'
@@ -47,10 +48,15 @@ class Meta(msgspec.Struct, rename="camel", gc=False):
 
 
 class Entry(msgspec.Struct, gc=False):
-    raw: bytes
+    kept: bytes
     uid: str
     version: int
     controller: Owner | None = None
+    packer: Packer | None = None
+
+    @property
+    def raw(self) -> bytes:
+        return self.packer.unpack(self.kept) if self.packer else self.kept
 
 
 class _Envelope(msgspec.Struct, gc=False):

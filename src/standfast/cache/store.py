@@ -5,7 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import msgspec
+
 from standfast.cache.entry import Entry
+from standfast.cache.packing import LARGEST_PACKED, PLAIN_BYTES, Packer
 from standfast.client.address import Key
 
 Listener = Callable[[Key, Entry | None, Entry | None], None]
@@ -45,6 +48,8 @@ class Store:
         self.position = 0  # every change up to this version has been seen
         self.listeners: list[Listener] = []
         self._by_namespace: dict[str, dict[str, Entry]] = {}
+        self._size = 0  # in bytes, as kept
+        self._packer: Packer | None = None
         self._checksum = 0
         self._written = 0
         self._ahead: dict[Key, int] = {}  # our writes that the watch has yet to bring
@@ -150,7 +155,11 @@ class Store:
         old = self.get(key)
         if old is entry or (old and entry and old.version == entry.version != 0):
             return
+        self._size -= len(old.kept) if old else 0
         if entry is not None:
+            if self._size > PLAIN_BYTES and len(entry.kept) <= LARGEST_PACKED and not entry.packer:
+                entry = self._packed(entry)
+            self._size += len(entry.kept)
             self._by_namespace.setdefault(key.namespace, {})[key.name] = entry
         else:
             del self._by_namespace[key.namespace][key.name]
@@ -159,6 +168,11 @@ class Store:
         self._checksum = (self._checksum - _digest(old) + _digest(entry)) % _CHECKSUM_PRIME
         for listener in self.listeners:
             listener(key, old, entry)
+
+    def _packed(self, entry: Entry) -> Entry:
+        if self._packer is None:
+            self._packer = Packer([each.kept for _, each in self.items() if len(each.kept) <= LARGEST_PACKED])
+        return msgspec.structs.replace(entry, kept=self._packer.pack(entry.kept), packer=self._packer)
 
 
 def _digest(entry: Entry | None) -> int:

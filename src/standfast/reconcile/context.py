@@ -103,10 +103,9 @@ class TaskContext(Generic[State]):
         view = self._view(kind)
         where = namespace or (None if all_namespaces else self._namespace or None)
         selector = Selector.parse(labels)
+        raws = (entry.raw for _, entry in sorted(view.items(where if view.kind.namespaced else None)))
         return [
-            decode(kind, entry.raw)
-            for _, entry in sorted(view.items(where if view.kind.namespaced else None))
-            if not selector or selector.matches(meta_of(entry.raw).labels or {})
+            decode(kind, raw) for raw in raws if not selector or selector.matches(meta_of(raw).labels or {})
         ]
 
     async def blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
