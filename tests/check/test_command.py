@@ -70,6 +70,7 @@ async def test_a_command_that_fails_at_once_is_quoted(fleet, inputs):
         (["--apply", SAMPLE, "--only", "sigterms", "--", "true"], "no drill called 'sigterms'"),
         (["--apply", SAMPLE, "--probes", "example.com:80", "--", "true"], "127.0.0.1:{port}"),
         (["--apply", SAMPLE, "--html", "/absent/report.html", "--", "true"], "Cannot write"),
+        (["--apply", SAMPLE, "--html", "report", "--json", "./report", "--", "true"], "the same file"),
     ],
 )
 def test_bad_input_is_refused_before_anything_starts(capsys, arguments, said):

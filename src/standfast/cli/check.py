@@ -56,8 +56,15 @@ def run(options: argparse.Namespace) -> int:
     program = options.program[1:] if options.program[:1] == ["--"] else options.program
     names = [name.strip() for given in options.only for name in given.split(",")] or list(Drills.names)
     check_names(names)
-    writers = {options.junit: reports.as_junit, options.json: reports.as_json, options.html: reports.as_html}
-    for path in filter(None, writers):
+    asked = [
+        (options.junit, reports.as_junit),
+        (options.json, reports.as_json),
+        (options.html, reports.as_html),
+    ]
+    writers = [(path, write) for path, write in asked if path]
+    if len({path.resolve() for path, _ in writers}) < len(writers):
+        raise UsageError("Two reports would go to the same file. Give each a file of its own.")
+    for path, _ in writers:
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise UsageError(f"Cannot write {path}. Name a file in a folder that exists.")
     drills = Drills(
@@ -78,9 +85,8 @@ def run(options: argparse.Namespace) -> int:
     def repeat(drill: str) -> str:
         return shlex.join(["standfast", "check", *_flags_of(options), "--only", drill, "--", *program])
 
-    for path, write in writers.items():
-        if path:
-            path.write_bytes(write(outcomes, repeat))
+    for path, write in writers:
+        path.write_bytes(write(outcomes, repeat))
     print(reports.as_text(outcomes, repeat))
     return int(any(each.verdict == "failed" for each in outcomes))
 
