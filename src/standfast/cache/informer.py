@@ -78,7 +78,8 @@ class Informer:
                         self._take(update)
 
     def wrote(self, meta: Meta, raw: bytes) -> None:
-        self.store.wrote(meta.key, self._entry(meta, raw), meta.version)
+        key = meta.key
+        self.store.wrote(key, self._entry(key, meta, raw), meta.version)
 
     async def catch_up(self, handed_over: Mark | None) -> None:
         """Returns once the store holds all that the mark stands for, or else all that the server held."""
@@ -149,8 +150,9 @@ class Informer:
                 self.store.advance(meta_of(raw).version)
             case WatchEvent(change, raw):
                 meta = meta_of(raw)
-                entry = None if change == "DELETED" else self._entry(meta, raw)
-                self.store.watched(meta.key, entry, meta.version)
+                key = meta.key
+                entry = None if change == "DELETED" else self._entry(key, meta, raw)
+                self.store.watched(key, entry, meta.version)
                 # Under a selector, the server says the same of an object whose labels changed.
                 if change == "DELETED" and not self.scope.collection.labels:
                     self.store.confirm_deletion(meta.uid, meta.version)
@@ -160,8 +162,9 @@ class Informer:
             case Page(items=items):
                 for raw in items or ():
                     meta = meta_of(raw)
-                    if entry := self._entry(meta, raw):
-                        self.store.listed(meta.key, entry)
+                    key = meta.key
+                    if entry := self._entry(key, meta, raw):
+                        self.store.listed(key, entry)
             case ListEnds(version):
                 self.store.end_list(version_number(version))
                 self._lists_ended = self._lists_begun
@@ -173,10 +176,10 @@ class Informer:
                 self._report(str(error))
         self._progress.notify()
 
-    def _entry(self, meta: Meta, raw: bytes) -> Entry | None:
+    def _entry(self, key: Key, meta: Meta, raw: bytes) -> Entry | None:
         if not self.scope.holds(meta):
             return None
-        known = self.store.get(meta.key)
+        known = self.store.get(key)
         if known and known.version == meta.version != 0 and known.uid == meta.uid:
             return known  # as for the event of a write of ours, and most of a relist
         if self.scope.collection.kind.caching == "metadata":

@@ -128,11 +128,13 @@ def _likeness(one: Any, other: Any) -> int:
 
 def _is_same_json(one: Any, other: Any) -> bool:
     """Unlike `==`, this tells true from 1."""
+    if one is other or one != other:
+        return one is other
     if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_is_same_json(one[key], other[key]) for key in one)
+        return all(_is_same_json(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_is_same_json, one, other))
-    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+        return all(map(_is_same_json, one, other))
+    return isinstance(one, bool) == isinstance(other, bool)
 
 
 def merge_patch(current: Json, desired: Json) -> Json:

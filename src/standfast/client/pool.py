@@ -28,7 +28,10 @@ class ConnectionPool:
             self.errors += _socks_errors()
 
     @contextlib.contextmanager
-    def session(self, tls: ssl.SSLContext | None) -> Iterator[aiohttp.ClientSession]:
+    def session(
+        self, tls: ssl.SSLContext | None, timer: asyncio.Timeout | None = None, *, may_move: bool = False
+    ) -> Iterator[aiohttp.ClientSession]:
+        """`may_move` is for an attempt that can be made again on a new connection: see `distrust_all`."""
         if tls is not self._tls:
             self._retire()  # open connections still carry the previous client certificate
             self._tls = tls
@@ -37,26 +40,20 @@ class ConnectionPool:
             self._borrowers[self._current] = 0
         session = self._current
         self._borrowers[session] += 1
+        if timer and may_move:
+            self._movable.add(timer)
         try:
             yield session
+        except (TimeoutError, asyncio.CancelledError) as error:
+            went_silent = isinstance(error, TimeoutError) or (timer and timer.expired())
+            if went_silent and session is self._current:
+                self._retire()  # its idle siblings probably have too
+            raise
         finally:
+            self._movable.discard(timer)
             if session in self._borrowers:
                 self._borrowers[session] -= 1
                 self._close_if_unused(session)
-
-    def distrust(self, session: aiohttp.ClientSession) -> None:
-        """Where one connection went silent, its idle siblings probably have too."""
-        if session is self._current:
-            self._retire()
-
-    @contextlib.contextmanager
-    def movable(self, timer: asyncio.Timeout) -> Iterator[None]:
-        """For an attempt that can be made again on a new connection: `distrust_all` ends it early."""
-        self._movable.add(timer)
-        try:
-            yield
-        finally:
-            self._movable.discard(timer)
 
     def distrust_all(self) -> None:
         """A watch is never silent by right, so any connection that is open now may be dead."""

@@ -7,9 +7,9 @@ import logging
 import re
 import ssl
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import aiohttp
 from yarl import URL
@@ -34,12 +34,18 @@ _MOST_WARNINGS = 256
 _encoded = functools.lru_cache(64)(urlencode)  # all writes have much the same query
 
 
+@functools.lru_cache(8)
+def _patience(silence: float | None) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
+
+
 class Transport:
     """Belongs to the event loop that first uses it."""
 
     def __init__(self, config: ClusterConfig, user_agent: str = "standfast") -> None:
         self.config = config
         self.answers: Counter[tuple[str, str]] = Counter()  # by method and status, for metrics
+        self.on_refusal: Callable[[ApiError], None] = lambda error: None
         self._user_agent = user_agent
         self._pool = ConnectionPool(config.proxy_url)
         self._slots = asyncio.Semaphore(_MOST_REQUESTS_AT_ONCE)
@@ -93,10 +99,7 @@ class Transport:
         try:
             async with asyncio.timeout_at(deadline) as timer, self._slots:
                 credentials = await self._credentials(request)
-                with (
-                    self._session(credentials, timer) as session,
-                    self._pool.movable(timer) if may_move else contextlib.nullcontext(),
-                ):
+                with self._pool.session(credentials.tls, timer, may_move=may_move) as session:
                     async with self._open(session, credentials, request, body, silence) as response:
                         content = await response.read()
             self._note(request, response)
@@ -127,7 +130,7 @@ class Transport:
         for has_renewed in (False, True):
             try:
                 credentials = await self._credentials(request)
-                with self._session(credentials) as session:
+                with self._pool.session(credentials.tls) as session:
                     async with self._open(session, credentials, request, silence=request.timeout) as response:
                         self._note(request, response)
                         if response.status >= 300:
@@ -149,18 +152,6 @@ class Transport:
         except CredentialsError as error:
             raise Forbidden(f"Cannot {request.action}: {error}") from None
 
-    @contextlib.contextmanager
-    def _session(
-        self, credentials: Credentials, timer: asyncio.Timeout | None = None
-    ) -> Iterator[aiohttp.ClientSession]:
-        with self._pool.session(credentials.tls) as session:
-            try:
-                yield session
-            except (TimeoutError, asyncio.CancelledError) as error:
-                if isinstance(error, TimeoutError) or (timer and timer.expired()):
-                    self._pool.distrust(session)
-                raise
-
     def _open(
         self,
         session: aiohttp.ClientSession,
@@ -169,17 +160,24 @@ class Transport:
         body: GatedBody | None = None,
         silence: float | None = None,
     ) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        query = "?" + _encoded(tuple(request.query.items())) if request.query else ""
+        scheme, authority, prefix, *_ = urlsplit(self.config.server)
+        query = _encoded(tuple(request.query.items()))
         options: dict[str, Any] = {}
         if credentials.tls and self.config.tls_server_name:
             options["server_hostname"] = self.config.tls_server_name
         return session.request(
             request.method,
-            URL(self.config.server + request.path + query, encoded=True),
+            URL.build(
+                scheme=scheme,
+                authority=authority,
+                path=prefix + request.path,
+                query_string=query,
+                encoded=True,
+            ),
             headers=[*credentials.headers, ("Accept", request.accept), ("User-Agent", self._user_agent)],
             data=body,
             allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence),
+            timeout=_patience(silence),
             **options,
         )
 
@@ -187,6 +185,7 @@ class Transport:
         self, request: Request, refusal: Refusal, response: aiohttp.ClientResponse, used: Credentials
     ) -> Exception:
         error = refusal.error(request.action, about_secret=request.about_secret)
+        self.on_refusal(error)
         if refusal.code == 401 and self.config.authenticator.rejected(used):
             return _Retry(error)
         if isinstance(error, Unavailable):

@@ -1,7 +1,6 @@
 """The objects that one pass applies, creates and prunes."""
 
 import contextlib
-import functools
 import hashlib
 from collections.abc import Callable, Iterable
 
@@ -27,6 +26,15 @@ _ATTEMPTS = 8
 _IF_ABSENT = {"resourceVersion": "1"}
 
 
+class _Live(msgspec.Struct, gc=False):
+    raw: bytes
+    meta: Meta
+
+    @classmethod
+    def of(cls, raw: bytes | None) -> "_Live | None":
+        return cls(raw, meta_of(raw)) if raw else None
+
+
 class Children:
     def __init__(
         self,
@@ -50,18 +58,20 @@ class Children:
 
     async def apply(self, obj: Manifest, *, owned: bool, adopt: bool, dry_run: bool = False) -> bytes:
         kind, key, body = await self._prepare(obj, owned)
-        apply_over = functools.partial(self._apply_over, owned=owned, adopt=adopt, dry_run=dry_run)
-        live = await self._current(kind, key, has_labels=owned)
-        if owned and live and not self._controls(meta_of(live)):
+        live = _Live.of(await self._current(kind, key, has_labels=owned))
+        if owned and live and not self._controls(live.meta):
             live = await self._look_again(kind, key)  # no refusal on the word of a cache that may lag
-        for _ in range(_ATTEMPTS - 1):
+        attempts_left = _ATTEMPTS
+        while True:
             try:
-                return await apply_over(live, kind, key, body)
+                return await self._apply_over(
+                    live, kind, key, body, owned=owned, adopt=adopt, dry_run=dry_run
+                )
             except (Conflict, Invalid) as error:
-                if isinstance(error, Invalid) and "metadata.uid" not in str(error):
+                attempts_left -= 1
+                if not attempts_left or (isinstance(error, Invalid) and "metadata.uid" not in str(error)):
                     raise
                 live = await self._look_again(kind, key)
-        return await apply_over(live, kind, key, body)
 
     async def create_once(self, obj: Manifest, *, owned: bool) -> bytes:
         kind, key, body = await self._prepare(obj, owned)
@@ -110,12 +120,9 @@ class Children:
         key = Key(key.namespace, metadata.setdefault("name", owner.name))
         for field in ("uid", "resourceVersion"):
             metadata.pop(field, None)
-        if inherited := {
-            key: value
-            for key in (self._runtime.inherited_labels if owned else ())  # owners would fight over the rest
-            if (value := (owner.labels or {}).get(key)) is not None
-        }:
-            metadata["labels"] = (metadata.get("labels") or {}) | inherited
+        for label in self._runtime.inherited_labels if owned else ():  # owners would fight over the rest
+            if owner.labels and label in owner.labels:
+                metadata["labels"] = (metadata.get("labels") or {}) | {label: owner.labels[label]}
         if self._version:
             metadata["annotations"] = (metadata.get("annotations") or {}) | {
                 VERSION_ANNOTATION: self._version
@@ -149,30 +156,30 @@ class Children:
             return await self._runtime.read_live(kind, key)
         return entry.raw if entry else None
 
-    async def _look_again(self, kind: Kind, key: Key) -> bytes | None:
+    async def _look_again(self, kind: Kind, key: Key) -> _Live | None:
         self._follow(self._owner.key, kind, key)  # first, so that no change falls in between
-        return await self._runtime.read_live(kind, key)
+        return _Live.of(await self._runtime.read_live(kind, key))
 
     def _controls(self, child: Meta) -> bool:
-        return child.controller is not None and child.controller.uid == self._owner.uid
+        return (controller := child.controller) is not None and controller.uid == self._owner.uid
 
     async def _apply_over(
-        self, live: bytes | None, kind: Kind, key: Key, body: Json, *, owned: bool, adopt: bool, dry_run: bool
+        self, live: _Live | None, kind: Kind, key: Key, body: Json, *, owned: bool, adopt: bool, dry_run: bool
     ) -> bytes:
         """The write carries what was checked as a precondition, so it cannot land on anything else."""
         api = self._runtime.api
         precondition, digest = _IF_ABSENT, _digest(body)
         if live is not None:
-            meta = meta_of(live)
+            meta = live.meta
             precondition = {"uid": meta.uid}
             if owned:
                 self._check_control(kind, meta, adopt)
                 precondition["resourceVersion"] = meta.resource_version  # it may have been given away since
             as_it_is = (digest, meta.resource_version)
             is_remembered = meta.resource_version and self._memory.applied.get((kind, key)) == as_it_is
-            if is_remembered or is_applied(body, parse(live), api.field_manager):
+            if is_remembered or is_applied(body, parse(live.raw), api.field_manager):
                 self._memory.applied[kind, key] = as_it_is
-                return live
+                return live.raw
         answer = await api.apply(
             kind, key, body | {"metadata": body["metadata"] | precondition}, dry_run=dry_run
         )

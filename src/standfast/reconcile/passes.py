@@ -22,13 +22,14 @@ from standfast.reconcile.outcomes import Stalled
 from standfast.reconcile.primary import Primary
 from standfast.reconcile.queue import Result
 from standfast.reconcile.runtime import Runtime
-from standfast.reconcile.status_edit import StatusEdit
+from standfast.reconcile.status_edit import StatusEdit, new_condition
 from standfast.reconcile.triggers import Revision, Triggers
 from standfast.reconcile.user_code import Overdue, TimeLimit, call_apart, is_being_cancelled
 from standfast.reconcile.verdict import RECONCILED, Verdict, timed_out, verdict_on
 from standfast.support.errors import StandfastError
 
 _encode = msgspec.json.Encoder().encode
+_READY = new_condition("Ready", True, RECONCILED.reason, RECONCILED.message)
 
 
 class Pass:
@@ -129,7 +130,7 @@ class Pass:
 
     async def _call(self, handler: Handler, obj: Resource) -> None:
         declared, meta, edit = self._declared, self.primary.meta, self._requests.status
-        self._triggers.begin_pass(meta.key, obj)
+        self._triggers.begin_pass(self.primary.key, obj)
         children = Children(self._runtime, declared, meta, self._memory, self._log, self._triggers.follow)
         self._applied = children.written
         found = _encode(getattr(obj, "status", None))
@@ -143,7 +144,9 @@ class Pass:
                 edit.stored, edit.before = self.primary.status, _as_status(found)
                 edit.after = edit.before if left == found else _as_status(left)
         if declared.keeps_ready and (ready := _ready_of(obj)):
-            is_edited = ready is not ready_before or plain(ready) not in edit.before.get("conditions", ())
+            is_edited = ready is not ready_before or (
+                left != found and plain(ready) not in edit.before.get("conditions", ())
+            )
             if is_edited and "Ready" not in edit.conditions:
                 ok = None if ready.status == "Unknown" else ready.status == "True"
                 edit.set_condition("Ready", ok, ready.reason, ready.message)
@@ -178,8 +181,10 @@ class Pass:
         sets_ready = self._declared.keeps_ready and has_say
         if sets_ready:
             edit.generation = self.primary.meta.generation or 0
-            if not verdict.ready or "Ready" not in edit.conditions:
-                edit.set_condition("Ready", verdict.ready, verdict.reason, verdict.message)
+            if verdict.ready:
+                edit.conditions.setdefault("Ready", _READY)
+            else:
+                edit.set_condition("Ready", False, verdict.reason, verdict.message)
         await self.primary.write_status(edit, self._memory)
         self._ready_tells_verdict = sets_ready
 
@@ -187,9 +192,10 @@ class Pass:
         notices, verdict = self._requests.notices, self.verdict
         if verdict.level >= logging.WARNING and not self._ready_tells_verdict:
             notices.append(Notice(verdict.reason, verdict.message, warning=True))
-        meta = self.primary.meta
         for notice in notices:
-            await self._runtime.events.post(self._declared.kind, meta.key, meta.uid, notice)
+            await self._runtime.events.post(
+                self._declared.kind, self.primary.key, self.primary.meta.uid, notice
+            )
 
     def _overrule(self, error: Exception) -> None:
         """A write after the handler failed. What the handler met must not get lost."""

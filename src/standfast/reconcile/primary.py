@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from standfast.cache.entry import meta_of
+from standfast.cache.entry import Entry, meta_of
 from standfast.client.errors import Conflict, NotFound
 from standfast.client.patches import merge_patch
 from standfast.kinds._kind import Kind
@@ -36,6 +36,7 @@ class Primary:
     def __init__(self, runtime: Runtime, kind: Kind, raw: bytes) -> None:
         self.raw = raw
         self.meta = meta_of(raw)
+        self.key = self.meta.key
         # Any other version holds a change that this pass neither saw nor made.
         self.known_versions = {self.meta.version}
         self._runtime = runtime
@@ -75,10 +76,10 @@ class Primary:
         await self._change(patch)
 
     async def write_status(self, edit: StatusEdit, memory: Memory) -> None:
-        entry = self._runtime.primaries[self._kind].get(self.meta.key)
-        if entry and entry.version == self.meta.version and edit.is_stored:
+        version = self.meta.version
+        if edit.is_empty or memory.idle_status == (version, edit):
             return
-        if edit.is_empty or memory.idle_status == (self.meta.version, edit):
+        if edit.is_stored and (entry := self._cached()) and entry.version == version:
             return
         was_sent = False
 
@@ -90,26 +91,31 @@ class Primary:
             return {"status": changes} if changes else {}
 
         stored = await self._change(patch, "status")
-        changed_nothing = was_sent and stored is not None and meta_of(stored).version == self.meta.version
-        memory.idle_status = (self.meta.version, edit) if changed_nothing else None
+        changed_nothing = was_sent and stored is not None and meta_of(stored).version == version
+        memory.idle_status = (version, edit) if changed_nothing else None
+
+    def _cached(self) -> Entry | None:
+        return self._runtime.primaries[self._kind].get(self.key)
 
     async def _change(self, patch_for: Callable[[bytes], Json], subresource: str = "") -> bytes | None:
         """The object afterwards, or `None` if it is gone."""
-        entry = self._runtime.primaries[self._kind].get(self.meta.key)
-        raw: bytes | None = entry.raw if entry else self.raw
+        entry = self._cached()
+        raw: bytes | None = self.raw
+        if entry and (entry.version != self.meta.version or not entry.version):
+            raw = entry.raw
         for attempts_left in reversed(range(_ATTEMPTS)):
             if raw is None or not (patch := patch_for(raw)):
                 break
-            meta = meta_of(raw)
+            meta = self.meta if raw is self.raw else meta_of(raw)
             if meta.uid != self.meta.uid:
                 return None
             patch.setdefault("metadata", {})["resourceVersion"] = meta.resource_version
             try:
-                answer = await self._runtime.api.patch(self._kind, meta.key, patch, subresource=subresource)
+                answer = await self._runtime.api.patch(self._kind, self.key, patch, subresource=subresource)
             except Conflict:
                 if not attempts_left:
                     raise
-                raw = await self._runtime.read_live(self._kind, meta.key)
+                raw = await self._runtime.read_live(self._kind, self.key)
             except NotFound:
                 if subresource:
                     await self._require_status_subresource()

@@ -10,6 +10,15 @@ from standfast.support.text import as_message, as_reason
 _LONGEST_MESSAGE = 32768
 
 
+def new_condition(type_: str, ok: bool | None, reason: str, message: str) -> Json:
+    return {
+        "type": type_,
+        "status": "Unknown" if ok is None else str(bool(ok)),
+        "reason": as_reason(reason),
+        "message": as_message(message, _LONGEST_MESSAGE),
+    }
+
+
 @dataclass(slots=True)
 class StatusEdit:
     stored: Json = field(default_factory=dict)  # as the pass found it
@@ -19,12 +28,7 @@ class StatusEdit:
     generation: int | None = None  # given where the runtime keeps the status
 
     def set_condition(self, type_: str, ok: bool | None, reason: str, message: str) -> None:
-        self.conditions[type_] = {
-            "type": type_,
-            "status": "Unknown" if ok is None else str(bool(ok)),
-            "reason": as_reason(reason),
-            "message": as_message(message, _LONGEST_MESSAGE),
-        }
+        self.conditions[type_] = new_condition(type_, ok, reason, message)
 
     @property
     def is_empty(self) -> bool:
@@ -37,12 +41,12 @@ class StatusEdit:
             return False
         found = _by_type(self.stored)
         for type_, condition in self.conditions.items():
-            if (
-                not (condition | {"observedGeneration": self.generation}).items()
-                <= found.get(type_, {}).items()
-            ):
+            stored = found.get(type_, {})
+            if stored.get("observedGeneration") != self.generation or not condition.items() <= stored.items():
                 return False
-        return bool(_with_defaults(self.stored, self.after, self.stored) == self.stored)
+        return (
+            self.after == self.stored or _with_defaults(self.stored, self.after, self.stored) == self.stored
+        )
 
     def replayed_on(self, latest: Json, timestamp: str) -> Json:
         status: Json = dict(replay(self.before, self.after, latest))

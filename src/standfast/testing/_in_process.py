@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any, NamedTuple
 
 from standfast.client.config import ClusterConfig
-from standfast.client.errors import Forbidden
+from standfast.client.errors import ApiError, Forbidden
 from standfast.kinds._kind import Kind
 from standfast.kinds._resource import Resource
 from standfast.operator.declarations import Declarations
@@ -41,7 +41,7 @@ class ObservedReplica(Replica):
         }
         jobs = [*declared.jobs, self._note_start]
         super().__init__(dataclasses.replace(declared, kinds=kinds, jobs=jobs), config, settings)
-        self._note_refusals()
+        self._api.transport.on_refusal = self._note_refusal
 
     async def catch_up(self) -> None:
         """Returns once each write made before the call has queued the passes that it earns."""
@@ -73,18 +73,10 @@ class ObservedReplica(Replica):
 
         return observed
 
-    def _note_refusals(self) -> None:
-        """At the transport, since a handler may catch the error, and a refused Event raises none."""
-        transport = self._api.transport
-        refused = transport._refused
-
-        def noted(*arguments: Any) -> Exception:
-            error = refused(*arguments)
-            if isinstance(error, Forbidden) and error.status == 403 and str(error) not in self.forbidden:
-                self.forbidden.append(str(error))
-            return error
-
-        transport._refused = noted  # type: ignore[method-assign, assignment]
+    def _note_refusal(self, error: ApiError) -> None:
+        """From the transport, since a handler may catch the error, and a refused Event raises none."""
+        if error.status == 403 and isinstance(error, Forbidden) and str(error) not in self.forbidden:
+            self.forbidden.append(str(error))
 
 
 @contextlib.asynccontextmanager
