@@ -84,6 +84,17 @@ async def test_pods_are_run_reported_refused_and_deleted(start, bind, client, fl
     assert fleet.journal("web", "drained")
 
 
+async def test_a_deadline_that_is_set_or_lowered_later_ends_a_running_pod(start, bind, client):
+    await bind("set")
+    await bind("lowered", activeDeadlineSeconds=3600)
+    start()
+    for name in ("set", "lowered"):
+        await until(client, name, is_ready)
+        await client.patch(Pod, name, {"spec": {"activeDeadlineSeconds": 1}})
+        ended = await until(client, name, lambda status: status["phase"] == "Failed")
+        assert ended["reason"] == "DeadlineExceeded"
+
+
 async def test_pods_that_a_finalizer_holds_reach_a_last_phase(start, client, fleet, namespace):
     """A Job may wait for that before it lets go of a deleted Pod."""
     for container in (service(fleet.folder, "web"), {"name": "refused", "image": "nginx"}):

@@ -142,9 +142,15 @@ class PodLife:
             await self._ended(turn)
 
     async def _keep_deadline(self) -> None:
-        if limit := self.pod.spec.active_deadline_seconds:
-            await asyncio.sleep(limit - (clock.wall_time() - self._progress.start_time).total_seconds())
-            self.stop(self.grace, verdict=OVERDUE)
+        def is_edited() -> bool:  # a running Pod's may be set, or lowered
+            return self.pod.spec.active_deadline_seconds != limit
+
+        while True:
+            limit = self.pod.spec.active_deadline_seconds
+            age = (clock.wall_time() - self._progress.start_time).total_seconds()
+            if not await self.changed.until(is_edited, limit - age if limit else None):
+                break
+        self.stop(self.grace, verdict=OVERDUE)
 
     async def _started(self, sidecar: ContainerLife) -> None:
         await self.changed.until(lambda: sidecar.status.started)

@@ -35,6 +35,7 @@ class PodReport:
             self._sent = None  # the node controller marks every Pod of a NotReady node
         self.life.pod.status.conditions = stored.status.conditions  # for readiness gates
         self.life.pod.metadata.labels = stored.metadata.labels
+        self.life.pod.spec.active_deadline_seconds = stored.spec.active_deadline_seconds
         self.life.refresh()
 
     def saw_gone(self) -> None:
