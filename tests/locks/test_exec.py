@@ -9,10 +9,11 @@ import sys
 import pytest
 
 from standfast.kinds.coordination_v1 import Lease
+from standfast.kinds.core_v1 import ConfigMap
 from standfast.testing._replica import eventually
 from tests.harness.fleet import SHORT_TIMING
 from tests.harness.proxy import forever
-from tests.locks.steps import LOCK, config_maps
+from tests.locks.steps import LOCK, config_maps, make_pod
 from tests.process.watching import assert_all_end, descendants, living
 
 # A shell and a child of it, which both ignore SIGTERM. The child says when they are in place.
@@ -132,6 +133,16 @@ async def test_a_lock_that_is_taken_away_kills_the_group_at_once(start, client):
     assert not set(pids) & set(living())
 
 
+async def test_a_lock_for_life_that_goes_to_another_pod_kills_the_group(start, client):
+    a = start("a", STUBBORN, "--election=for-life", env={"POD_NAME": "me"})
+    pids = await pids_of(a)
+    other = await make_pod(client, "other")
+    reference = {"apiVersion": "v1", "kind": "Pod", "name": "other", "uid": other.metadata.uid}
+    await client.patch(ConfigMap, LOCK, {"metadata": {"ownerReferences": [reference]}})
+    await a.logs("the Pod other, is alive")
+    assert not set(pids) & set(living())
+
+
 async def test_the_command_dies_with_the_wrapper(start):
     a = start("a", STUBBORN)
     await pids_of(a)
@@ -173,13 +184,15 @@ async def test_as_pid_1_it_reaps_orphans_and_stops_on_sigterm(start, fleet):
         (["true"], ["--name=My Lock"], "", "cannot name a lock"),
         ([], [], "", "There is no command"),
         (["no-such-program"], [], "", "there is no such program"),
+        (["plain"], [], "", "write ./plain"),
         (["{}/plain"], [], "", "it is not executable"),
         (["{}/crlf"], [], "", "Windows line ends"),
     ],
 )
 async def test_bad_input_gets_a_clear_message_and_leaves_no_lock_held(
-    start, fleet, client, tmp_path, command, flags, pod, message
+    start, fleet, client, tmp_path, monkeypatch, command, flags, pod, message
 ):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "plain").write_text("true")
     (tmp_path / "crlf").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
     (tmp_path / "crlf").chmod(0o755)

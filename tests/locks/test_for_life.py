@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+import standfast
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap, Node, Pod, Service, ServiceSpec
 from standfast.kinds.events_v1 import Event
@@ -15,6 +16,7 @@ from tests.harness.proxy import forever, refusal
 from tests.locks.steps import (
     LOCK,
     NO_POLLING_FLAGS,
+    config_maps,
     is_untouched,
     lock_owner,
     make_lock,
@@ -124,6 +126,8 @@ async def test_a_lock_with_no_owner_and_no_data_is_recovered(stand, client, says
     async with stand() as me:
         await me.leads()
         await says("it has no owner and no data")
+    [event] = await client.list(Event)
+    assert (event.reason, "no owner and no data" in event.note) == ("StaleLockRecovered", True)
 
 
 @pytest.mark.parametrize("state", ["running", "terminating", "on a NotReady node"])
@@ -192,6 +196,18 @@ async def test_an_owner_that_cannot_be_read_is_not_taken_for_absent(stand, clien
         proxy.on_request = None
         await failed(client, owner)
         await me.leads()
+
+
+async def test_a_candidate_that_cannot_read_the_owner_is_not_ready(client, fleet, namespace, proxy):
+    async def refuse_the_owner(request, forward):
+        return refusal(403) if request.path.endswith("/pods/old") else await forward()
+
+    await make_lock(client, await make_pod(client, "old"))
+    proxy.on_request = refuse_the_owner
+    me = run_exec(fleet, namespace, "me", "--listen=127.0.0.1:0", kubeconfig=proxy.kubeconfig)
+    await me.logs("cannot be read")
+    status, text = await me.fetch("/readyz")
+    assert (status, "cannot be read" in text) == (503, True)
 
 
 async def test_a_stale_lock_that_a_finalizer_keeps_is_reported(stand, client, says):
@@ -287,3 +303,34 @@ async def test_the_holder_leads_only_while_it_can_confirm_its_lock(stand, proxy)
         assert not me.loss
         proxy.on_request = lambda request, forward: forever()
         assert "it was not confirmed within 1s" in await eventually(lambda: me.loss, timeout=10)
+
+
+@pytest.mark.parametrize("lock", ["gone", "unconfirmed"])
+async def test_a_holder_without_its_lock_cannot_write(client, proxy, namespace, monkeypatch, lock):
+    monkeypatch.setenv("POD_NAME", "me")
+    where = {"namespace": namespace, "kubeconfig": proxy.kubeconfig}
+    with pytest.raises(standfast.LeadershipLost):
+        async with standfast.lead(LOCK, election="for-life", **where, **QUICK):
+            try:
+                if lock == "gone":
+                    await client.delete(ConfigMap, LOCK)
+                else:
+                    proxy.on_request = lambda request, forward: forever()
+                await asyncio.Future()
+            finally:
+                proxy.on_request = None
+                await client.create(ConfigMap(metadata=ObjectMeta(name="late")))
+    assert "late" not in await config_maps(client)
+
+
+@pytest.mark.parametrize(("pod", "message"), [("", "in POD_NAME"), ("absent", "does not exist")])
+async def test_lead_without_its_pod_says_so_and_holds_nothing(
+    plane, client, namespace, monkeypatch, pod, message
+):
+    monkeypatch.setenv("POD_NAME", pod)
+    with pytest.raises(standfast.StandfastError, match=message):
+        async with standfast.lead(
+            LOCK, election="for-life", namespace=namespace, kubeconfig=plane.kubeconfig
+        ):
+            pytest.fail("it leads")
+    assert not await config_maps(client)

@@ -132,7 +132,9 @@ async def test_without_one_permission_it_shows_the_rest_and_fails(locks, samples
     assert "Cannot list configmaps" in error
 
 
-@pytest.mark.parametrize("flags", [["--repair", "A/B"], ["-A", "--repair", "x"], ["-n", "A B"]])
+@pytest.mark.parametrize(
+    "flags", [["--repair", "A/B"], ["-A", "--repair", "x"], ["-n", "A B"], ["-ojson", "--repair", "x"]]
+)
 async def test_a_wrong_call_sends_nothing(locks, proxy, flags):
     assert (await locks(*flags))[0] == 2
     assert proxy.requests == []

@@ -71,6 +71,12 @@ async def test_a_resync_or_a_restart_costs_no_write(client, run, writes, operato
     await assert_quiet_after_the_first_pass(client, run, writes, operator, passes, len(objects))
 
 
+async def test_compressed_objects_cost_no_second_write(client, run, writes, operator, gadgets, monkeypatch):
+    monkeypatch.setattr("standfast.cache.store.PLAIN_BYTES", -1)
+    passes = keep(operator, objects := list(children().values()), KINDS)
+    await assert_quiet_after_the_first_pass(client, run, writes, operator, passes, len(objects))
+
+
 async def test_real_pods_as_templates_cost_no_second_write(client, run, writes, operator, corpus):
     objects = []
     for file in (corpus / "pods").glob("*.yaml"):

@@ -8,6 +8,7 @@ from standfast.cache.packing import Packer
 from standfast.client.address import Key
 
 _MANAGED_FIELDS = b'"managedFields":'
+_NO_LABELS = b"{}"
 
 
 class Owner(msgspec.Struct, rename="camel", gc=False):
@@ -52,7 +53,12 @@ class Entry(msgspec.Struct, gc=False):
     uid: str
     version: int
     controller: Owner | None = None
+    encoded_labels: bytes = _NO_LABELS  # apart, so that selecting need not unpack every object
     packer: Packer | None = None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return _decode_labels(self.encoded_labels)
 
     @property
     def raw(self) -> bytes:
@@ -69,6 +75,7 @@ class _Bare(msgspec.Struct, gc=False):
 
 _decode_bare = msgspec.json.Decoder(_Bare).decode
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_decode_labels = msgspec.json.Decoder(dict[str, str]).decode
 _decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -83,7 +90,8 @@ def version_number(resource_version: str) -> int:
 
 def entry_for(raw: bytes, meta: Meta, field_manager: str) -> Entry:
     compact = _without_other_managers(bytes(raw), bytes(meta.managed_fields), field_manager)
-    return Entry(compact, meta.uid, meta.version, meta.controller)
+    labels = msgspec.json.encode(meta.labels) if meta.labels else _NO_LABELS
+    return Entry(compact, meta.uid, meta.version, meta.controller, labels)
 
 
 def only_metadata(raw: bytes) -> bytes:

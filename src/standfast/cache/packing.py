@@ -7,7 +7,6 @@ PLAIN_BYTES = 2 * 1024 * 1024  # so much of a collection is kept as it is, which
 LARGEST_PACKED = 64 * 1024  # beyond it lie blobs, which shrink little and would be slow to read
 
 _SAMPLE_BYTES = 12 * 1024
-_SAMPLE_OBJECTS = 16
 _WINDOW = -14  # 16 KiB, with no header. A larger one costs more to copy for each object.
 
 
@@ -15,8 +14,8 @@ class Packer:
     """Deflates each object alone, but against a sample of its kind. Safe to share between threads."""
 
     def __init__(self, objects: Sequence[bytes]) -> None:
-        spread_out = objects[:: len(objects) // _SAMPLE_OBJECTS + 1]  # neighbours are too much alike
-        self._sample = b"".join(spread_out)[-_SAMPLE_BYTES:]
+        step = sum(map(len, objects)) // _SAMPLE_BYTES + 1  # neighbours are too much alike
+        self._sample = b"".join(objects[::step])[-_SAMPLE_BYTES:]
         self._primed = zlib.compressobj(level=1, wbits=_WINDOW, memLevel=4, zdict=self._sample)
 
     def pack(self, raw: bytes) -> bytes:

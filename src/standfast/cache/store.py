@@ -48,7 +48,7 @@ class Store:
         self.position = 0  # every change up to this version has been seen
         self.listeners: list[Listener] = []
         self._by_namespace: dict[str, dict[str, Entry]] = {}
-        self._size = 0  # in bytes, as kept
+        self._size = 0  # of all but blobs, in bytes as kept
         self._packer: Packer | None = None
         self._checksum = 0
         self._written = 0
@@ -155,11 +155,11 @@ class Store:
         old = self.get(key)
         if old is entry or (old and entry and old.version == entry.version != 0):
             return
-        self._size -= len(old.kept) if old else 0
+        self._size -= _packable_size(old) if old else 0
         if entry is not None:
-            if self._size > PLAIN_BYTES and len(entry.kept) <= LARGEST_PACKED and not entry.packer:
+            if self._size > PLAIN_BYTES and _packable_size(entry) and not entry.packer:
                 entry = self._packed(entry)
-            self._size += len(entry.kept)
+            self._size += _packable_size(entry)
             self._by_namespace.setdefault(key.namespace, {})[key.name] = entry
         else:
             del self._by_namespace[key.namespace][key.name]
@@ -171,8 +171,12 @@ class Store:
 
     def _packed(self, entry: Entry) -> Entry:
         if self._packer is None:
-            self._packer = Packer([each.kept for _, each in self.items() if len(each.kept) <= LARGEST_PACKED])
+            self._packer = Packer([each.kept for _, each in self.items() if _packable_size(each)])
         return msgspec.structs.replace(entry, kept=self._packer.pack(entry.kept), packer=self._packer)
+
+
+def _packable_size(entry: Entry) -> int:
+    return size if (size := len(entry.kept)) <= LARGEST_PACKED else 0
 
 
 def _digest(entry: Entry | None) -> int:

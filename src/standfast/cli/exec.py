@@ -60,5 +60,9 @@ def _checked(command: list[str]) -> list[str]:
         return command
     if "/" in program and Path(program).is_file():
         raise UsageError(f"Cannot start {program!r}: it is not executable. Run chmod +x on it.")
+    if Path(program).is_file():
+        raise UsageError(
+            f"Cannot start {program!r}: it is not on PATH. For this folder's, write ./{program}."
+        )
     hint = "For a shell line, use: sh -c '...'" if " " in program else "Check its name and PATH."
     raise UsageError(f"Cannot start {program!r}: there is no such program. {hint}")

@@ -53,6 +53,8 @@ def run(options: argparse.Namespace) -> int:
         check_lock_name(options.repair)
         if options.all_namespaces:
             raise UsageError("--repair clears one lock. Name its namespace with --namespace, not -A.")
+    if options.output == "json" and (options.repair is not None or options.fence is not None):
+        raise UsageError("-o json is for the list of locks. Leave it out with --repair and --fence.")
     if options.fence is not None or options.service_account is not None:
         return _print_fence(options)
     return asyncio.run(_run(options))

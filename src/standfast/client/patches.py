@@ -128,8 +128,10 @@ def _likeness(one: Any, other: Any) -> int:
 
 def _is_same_json(one: Any, other: Any) -> bool:
     """Unlike `==`, this tells true from 1."""
-    if one is other or one != other:
-        return one is other
+    if one is other:
+        return True
+    if one != other:
+        return False
     if isinstance(one, dict) and isinstance(other, dict):
         return all(_is_same_json(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):

@@ -58,7 +58,7 @@ def without_nulls(body: Json) -> Json:
             return {key: strip(each) for key, each in value.items() if each is not None}
         return [strip(each) for each in value] if isinstance(value, list) else value
 
-    return strip(body) if b"null" in msgspec.json.encode(body) and _is_built_in(body) else body
+    return strip(body) if _is_built_in(body) and b"null" in msgspec.json.encode(body) else body
 
 
 def _is_built_in(body: Json) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, Generic, ParamSpec, cast, overload
 
 from typing_extensions import TypeVar
 
-from standfast.cache.entry import Meta, meta_of
+from standfast.cache.entry import Meta
 from standfast.cache.view import View
 from standfast.client.address import key_for
 from standfast.client.events import Notice
@@ -103,10 +103,9 @@ class TaskContext(Generic[State]):
         view = self._view(kind)
         where = namespace or (None if all_namespaces else self._namespace or None)
         selector = Selector.parse(labels)
-        raws = (entry.raw for _, entry in sorted(view.items(where if view.kind.namespaced else None)))
-        return [
-            decode(kind, raw) for raw in raws if not selector or selector.matches(meta_of(raw).labels or {})
-        ]
+        held = view.items(where if view.kind.namespaced else None)
+        chosen = [(key, entry) for key, entry in held if not selector or selector.matches(entry.labels)]
+        return [decode(kind, entry.raw) for _, entry in sorted(chosen)]
 
     async def blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs blocking code in a thread. The lock is not released until that thread has ended."""

@@ -144,9 +144,8 @@ class Pass:
                 edit.stored, edit.before = self.primary.status, _as_status(found)
                 edit.after = edit.before if left == found else _as_status(left)
         if declared.keeps_ready and (ready := _ready_of(obj)):
-            is_edited = ready is not ready_before or (
-                left != found and plain(ready) not in edit.before.get("conditions", ())
-            )
+            was_changed_in_place = left != found and plain(ready) not in edit.before.get("conditions", ())
+            is_edited = ready is not ready_before or was_changed_in_place
             if is_edited and "Ready" not in edit.conditions:
                 ok = None if ready.status == "Unknown" else ready.status == "True"
                 edit.set_condition("Ready", ok, ready.reason, ready.message)

@@ -101,7 +101,9 @@ class Primary:
         """The object afterwards, or `None` if it is gone."""
         entry = self._cached()
         raw: bytes | None = self.raw
-        if entry and (entry.version != self.meta.version or not entry.version):
+        if entry and (
+            entry.version != self.meta.version or not entry.version
+        ):  # 0: the server's have no order
             raw = entry.raw
         for attempts_left in reversed(range(_ATTEMPTS)):
             if raw is None or not (patch := patch_for(raw)):

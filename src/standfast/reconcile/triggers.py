@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator
 from typing import Protocol
 
-from standfast.cache.entry import Entry, meta_of
+from standfast.cache.entry import Entry
 from standfast.cache.index import Index
 from standfast.cache.store import Listener
 from standfast.client.address import Key, key_for
@@ -111,7 +111,7 @@ class Triggers:
         if selecting := [
             each for where in {"", key.namespace} for each in self._selecting.find((kind, where))
         ]:
-            states = [meta_of(entry.raw).labels or {} for entry in (old, new) if entry]
+            states = [entry.labels for entry in (old, new) if entry]
             for primary in selecting:
                 selectors = [selector for of, selector in self._selectors[primary] if of == kind]
                 if any(selector.matches(labels) for selector in selectors for labels in states):
