@@ -21,6 +21,7 @@ from standfast.support.certificates import Authority
 from standfast.testing._etcd import EtcdMembers
 from standfast.testing._replica import eventually
 from tests.deploy.steps import kubectl, manifests, pod_kubeconfig, standfast
+from tests.harness.crds import temporary_crds
 from tests.harness.fleet import ROOT
 from tests.harness.in_process import settled
 from tests.harness.widgets import Widget
@@ -115,17 +116,8 @@ async def test_the_template_example_runs_under_its_rbac(operate, client):
         )
 
     kind = kind_named("machineconfiguration.openshift.io/v1/MachineConfig")
-    if not any(each.name == "MachineConfig" for each in await client.discover()):
-        await install_crds(client, read_crds(ROOT / "examples/machine-config"))
-    for each in await client.list(kind, all_namespaces=True):
-        await client.delete(
-            {
-                "apiVersion": "machineconfiguration.openshift.io/v1",
-                "kind": "MachineConfig",
-                "metadata": {"name": each.metadata.name},
-            }
-        )
-    async with operate("examples/machine-config"):
+    crds = read_crds(ROOT / "examples/machine-config")
+    async with temporary_crds(client, crds), operate("examples/machine-config"):
         await apply_example(client, "machine-config/config.yaml")
         await eventually(has_outputs, "its MachineConfigs")
 

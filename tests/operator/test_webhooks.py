@@ -22,6 +22,7 @@ from standfast.support.certificates import Authority
 from standfast.testing._ports import unused_port
 from standfast.testing._replica import eventually
 from tests.deploy.steps import manifests, pod_kubeconfig
+from tests.harness.crds import remove_crd
 from tests.harness.fleet import ROOT
 from tests.harness.in_process import settled
 
@@ -61,8 +62,20 @@ async def test_the_example_works_under_dev(fleet):
     assert 'controller_runtime_webhook_requests_total{code="200",webhook="/convert"}' in metrics
 
 
+@pytest.fixture(scope="module")
+def crd_goes_afterwards(plane):
+    """Or its dead conversion webhook would stand in the way of later tests."""
+
+    async def remove():
+        async with Client(plane.kubeconfig) as client:
+            await remove_crd(client, "volumes.storage.example.com")
+
+    yield
+    asyncio.run(remove())
+
+
 @pytest.fixture
-async def deployed(plane, client, fleet, namespace, tmp_path):
+async def deployed(plane, crd_goes_afterwards, client, fleet, namespace, tmp_path):
     """The generated manifests, with a URL for each Service, since nothing routes to one here."""
     port, name = unused_port(), f"volumes.{namespace}"
     printed = manifests(EXAMPLE, "--image=x", "-n", namespace, "--fence")

@@ -11,11 +11,11 @@ from prometheus_client import REGISTRY
 from standfast import Operator
 from standfast.controllers.templates import ClusterTemplateConfig, TemplateConfig, operator_for
 from standfast.controllers.templates.offline import render_files
-from standfast.deploy.install import install_crds
 from standfast.kinds import ObjectMeta, kind_named
 from standfast.kinds.core_v1 import ConfigMap, Secret
 from standfast.kinds.events_v1 import Event
 from standfast.testing._replica import eventually
+from tests.harness.crds import temporary_crds
 from tests.harness.fleet import ROOT, SHORT_TIMING
 from tests.harness.in_process import settled
 from tests.harness.widgets import ready_of
@@ -232,11 +232,15 @@ async def test_a_cluster_config_can_make_the_namespace_of_its_outputs(folder, ru
     assert (await client.get(ConfigMap, "a", namespace=f"{namespace}-new")).data == {"text": "t"}
 
 
-async def test_the_real_crd_accepts_the_example(corpus, run, client, says):
+@pytest.fixture
+async def real_crd(corpus, client):
+    crd = yaml.safe_load((corpus / "crds" / "openshift-machineconfig.yaml").read_text())
+    async with temporary_crds(client, [crd]):
+        yield
+
+
+async def test_the_real_crd_accepts_the_example(real_crd, run, client, says):
     example = ROOT / "examples" / "machine-config"
-    await install_crds(
-        client, [yaml.safe_load((corpus / "crds" / "openshift-machineconfig.yaml").read_text())]
-    )
     printed = await render_files(example, [example / "config.yaml"], "default")
     for manifest in printed:
         assert (await client.create(manifest, dry_run=True))["spec"] == manifest["spec"]
