@@ -31,14 +31,14 @@ class Meta(msgspec.Struct, rename="camel", gc=False):
     finalizers: tuple[str, ...] | None = None
     owner_references: tuple[Owner, ...] | None = None
     managed_fields: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
+    version: int = msgspec.field(default=0, name="/")  # worked out once, and never read from the JSON
+
+    def __post_init__(self) -> None:
+        self.version = version_number(self.resource_version)
 
     @property
     def key(self) -> Key:
         return Key(self.namespace, self.name)
-
-    @property
-    def version(self) -> int:
-        return version_number(self.resource_version)
 
     @property
     def controller(self) -> Owner | None:

@@ -61,6 +61,7 @@ class Informer:
         self.store = Store()
         self.problem: str | None = f"Loading {scope.collection}."
         self._api = api
+        self._is_selective = bool(scope.labels or scope.collection.labels)
         self._health = health
         self._progress = Pulse()
         self._restart: asyncio.Timeout | None = None
@@ -132,8 +133,9 @@ class Informer:
                 case ListBegins():
                     objects.clear()
                 case Page(items=items):
-                    held = filter(self.scope.holds, map(meta_of, items or ()))
-                    objects.update((meta.key, meta.version) for meta in held)
+                    for meta in map(meta_of, items or ()):
+                        if not self._is_selective or self.scope.holds(meta):
+                            objects[meta.key] = meta.version
                 case ListEnds():
                     version = version_number(update.version)
         return _Census(version, objects)
@@ -177,7 +179,7 @@ class Informer:
         self._progress.notify()
 
     def _entry(self, key: Key, meta: Meta, raw: bytes) -> Entry | None:
-        if not self.scope.holds(meta):
+        if self._is_selective and not self.scope.holds(meta):
             return None
         known = self.store.get(key)
         if known and known.version == meta.version != 0 and known.uid == meta.uid:

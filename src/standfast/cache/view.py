@@ -52,9 +52,10 @@ class View:
             store.listeners.remove(listener)
 
     def _store(self, namespace: str) -> Store:
-        if not self.covers(namespace):
+        store = self._stores.get("" if "" in self._stores else namespace)
+        if store is None:
             raise UsageError(
                 f"{self.kind.name} is not cached in namespace {namespace!r}. "
                 f"Add `--namespace {namespace}`, or read it live with ctx.client."
             )
-        return self._stores["" if "" in self._stores else namespace]
+        return store

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from standfast.support.errors import UsageError
@@ -12,7 +13,7 @@ Caching = Literal["whole", "metadata", "none"]
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Kind:
     group: str
     version: str
@@ -29,15 +30,15 @@ class Kind:
     def __hash__(self) -> int:
         return hash(self.name)  # kinds are looked up many times in each pass
 
-    @property
+    @cached_property
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version
 
-    @property
+    @cached_property
     def namespaced(self) -> bool:
         return self.scope == "Namespaced"
 
-    @property
+    @cached_property
     def resource(self) -> str:
         """The name that kubectl and RBAC use, such as `deployments.apps`."""
         return f"{self.plural}.{self.group}" if self.group else self.plural

@@ -19,7 +19,7 @@ _API = "opentelemetry.trace"
 
 def is_on() -> bool:
     api: Any = sys.modules.get(_API)
-    if not hasattr(api, "get_current_span") or not hasattr(api, "get_tracer_provider"):
+    if api is None or not hasattr(api, "get_current_span") or not hasattr(api, "get_tracer_provider"):
         return False  # not imported, or another thread is still importing it
     return not isinstance(api.get_tracer_provider(), api.ProxyTracerProvider | api.NoOpTracerProvider)
 
