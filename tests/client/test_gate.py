@@ -1,10 +1,10 @@
 import asyncio
 
-import aiohttp
 import pytest
 
 from standfast import Client
 from standfast.client import ApiError, Unavailable
+from standfast.client.pool import Siblings
 from standfast.client.request import ambient_gate
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.testing._replica import eventually
@@ -69,14 +69,14 @@ async def test_a_shut_gate_stops_every_write_and_no_read(client, proxy, proxied,
 
 async def test_the_gate_is_asked_after_the_connection_is_there(client, proxy, proxied, gate, monkeypatch):
     await client.create(config_map())
-    connect = aiohttp.TCPConnector.connect
+    connect = Siblings.take
 
     async def connect_slowly(*arguments, **options):
         connection = await connect(*arguments, **options)
         gate.is_open = False
         return connection
 
-    monkeypatch.setattr(aiohttp.TCPConnector, "connect", connect_slowly)
+    monkeypatch.setattr(Siblings, "take", connect_slowly)
     for write in (proxied.create(config_map("two")), proxied.delete(ConfigMap, "one")):
         gate.is_open = True
         with pytest.raises(Shut):

@@ -140,7 +140,7 @@ async def test_a_silent_watch_is_not_resumed_on_a_younger_dead_connection(
             await client.create(config_map(name))
             await eventually(lambda name=name: name in seen)
         transport = relayed._api.transport
-        transport._pool._retire()  # as after a timeout or a new certificate: the watch stays where it is
+        transport._pool._current.retire()  # as after a timeout: the watch stays where it is
         await relayed.list(ConfigMap)
         relay.silence()
         await client.create(config_map("missed"))

@@ -99,7 +99,7 @@ def _assemble(cluster: Cluster, user: User, namespace: str, *, in_cluster: bool)
     impersonation = headers.impersonation(user)
     # Like kubectl, send no credentials in the clear.
     secure = server.startswith("https://")
-    source = _source(server, cluster, user, impersonation) if secure else Credentials(impersonation, tls=None)
+    source = _source(cluster, user, impersonation) if secure else Credentials(impersonation, tls=None)
     return ClusterConfig(
         server=server,
         namespace=pod_namespace() or namespace or "default",
@@ -133,12 +133,11 @@ def _server_url(cluster: Cluster, user: User) -> str:
     raise UsageError(f"The server{shown} is no address. Write it as in https://HOST:6443.")
 
 
-def _source(server: str, cluster: Cluster, user: User, impersonation: Headers) -> Source | Credentials:
+def _source(cluster: Cluster, user: User, impersonation: Headers) -> Source | Credentials:
     authority = Pem.from_fields(
         "certificate-authority", cluster.certificate_authority, cluster.certificate_authority_data
     )
-    names = {URL(server).raw_host or "": cluster.tls_server_name} if cluster.tls_server_name else {}
-    contexts = TlsContexts(authority, insecure=cluster.insecure_skip_tls_verify, names=names)
+    contexts = TlsContexts(authority, insecure=cluster.insecure_skip_tls_verify)
     pair, authorization = _key_pair(user), _authorization(user)
     if not (pair or authorization or user.token_file):
         if user.auth_provider:

@@ -5,102 +5,99 @@ import contextlib
 import ssl
 from collections.abc import Iterator
 
-import aiohttp
-
-from standfast.support.errors import UsageError
+from standfast.client.connection import Connection
+from standfast.client.route import Route
+from standfast.support import clock
 
 _LAST_CHANCE = 2.0  # a request on a healthy connection is mostly answered by then
+_LONGEST_IDLE = 15.0  # load balancers forget idle connections, often without a word
+_TIME_TO_CLOSE = 1.0
+
+
+class Siblings:
+    """Connections that share a client certificate, and that lose our trust together."""
+
+    def __init__(self, route: Route, tls: ssl.SSLContext | None, all_open: set[Connection]) -> None:
+        self.tls = tls
+        self.is_retired = False
+        self._route = route
+        self._all_open = all_open
+        self._idle: list[tuple[float, Connection]] = []  # each with the end of its idle time, earliest first
+        self._sweep: asyncio.TimerHandle | None = None
+
+    async def take(self) -> Connection:
+        while self._idle:
+            until, connection = self._idle.pop()
+            if connection.is_reusable and clock.now() < until:
+                return connection
+            connection.abort()
+        connection = await self._route.connect(self.tls)
+        self._all_open.add(connection)
+        connection.closed.add_done_callback(lambda _: self._all_open.discard(connection))
+        return connection
+
+    def give_back(self, connection: Connection) -> None:
+        if self.is_retired or not connection.is_reusable:
+            connection.abort()
+            return
+        self._idle.append((clock.now() + _LONGEST_IDLE, connection))
+        self._sweep = self._sweep or asyncio.get_running_loop().call_later(_LONGEST_IDLE, self._close_stale)
+
+    def retire(self) -> None:
+        """Those in use are closed when they come back."""
+        self.is_retired = True
+        if self._sweep:
+            self._sweep.cancel()
+        while self._idle:
+            self._idle.pop()[1].abort()
+
+    def _close_stale(self) -> None:
+        while self._idle and self._idle[0][0] <= clock.now():
+            self._idle.pop(0)[1].abort()
+        loop = asyncio.get_running_loop()
+        self._sweep = loop.call_later(_LONGEST_IDLE, self._close_stale) if self._idle else None
 
 
 class ConnectionPool:
     """Belongs to the event loop that first uses it."""
 
-    def __init__(self, proxy_url: str | None) -> None:
-        self._socks_url = proxy_url if proxy_url and proxy_url.startswith("socks") else None
-        self._http_proxy = None if self._socks_url else proxy_url
-        self._current: aiohttp.ClientSession | None = None
-        self._tls: ssl.SSLContext | None = None
-        self._borrowers: dict[aiohttp.ClientSession, int] = {}
-        self._closing: set[asyncio.Task[None]] = set()
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self._open: set[Connection] = set()
+        self._current = Siblings(route, None, self._open)
         self._movable: set[asyncio.Timeout] = set()
-        self.errors: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError, EOFError)
-        if self._socks_url:
-            self.errors += _socks_errors()
 
     @contextlib.contextmanager
-    def session(
+    def attempt(
         self, tls: ssl.SSLContext | None, timer: asyncio.Timeout | None = None, *, may_move: bool = False
-    ) -> Iterator[aiohttp.ClientSession]:
+    ) -> Iterator[Siblings]:
         """`may_move` is for an attempt that can be made again on a new connection: see `distrust_all`."""
-        if tls is not self._tls:
-            self._retire()  # open connections still carry the previous client certificate
-            self._tls = tls
-        if self._current is None:
-            self._current = self._open(tls)
-            self._borrowers[self._current] = 0
-        session = self._current
-        self._borrowers[session] += 1
+        if tls is not self._current.tls or self._current.is_retired:
+            self._current.retire()  # open connections still carry the previous client certificate
+            self._current = Siblings(self._route, tls, self._open)
+        siblings = self._current
         if timer and may_move:
             self._movable.add(timer)
         try:
-            yield session
+            yield siblings
         except (TimeoutError, asyncio.CancelledError) as error:
-            went_silent = isinstance(error, TimeoutError) or (timer and timer.expired())
-            if went_silent and session is self._current:
-                self._retire()  # its idle siblings probably have too
+            if isinstance(error, TimeoutError) or (timer and timer.expired()):
+                siblings.retire()  # where one went silent, the idle ones probably have too
             raise
         finally:
             self._movable.discard(timer)
-            if session in self._borrowers:
-                self._borrowers[session] -= 1
-                self._close_if_unused(session)
 
     def distrust_all(self) -> None:
         """A watch is never silent by right, so any connection that is open now may be dead."""
-        self._retire()
+        self._current.retire()
         soon = asyncio.get_running_loop().time() + _LAST_CHANCE
         for timer in self._movable:
             if not timer.expired():
                 timer.reschedule(min(timer.when() or soon, soon))
 
     async def close(self) -> None:
-        sessions, self._borrowers, self._current = self._borrowers, {}, None
-        await asyncio.gather(*(session.close() for session in sessions), *self._closing)
-
-    def _retire(self) -> None:
-        session, self._current = self._current, None
-        if session is not None:
-            self._close_if_unused(session)
-
-    def _close_if_unused(self, session: aiohttp.ClientSession) -> None:
-        if session is not self._current and not self._borrowers[session]:
-            del self._borrowers[session]
-            closing = asyncio.create_task(session.close())
-            self._closing.add(closing)
-            closing.add_done_callback(self._closing.discard)
-
-    def _open(self, tls: ssl.SSLContext | None) -> aiohttp.ClientSession:
-        connector: aiohttp.TCPConnector
-        if self._socks_url:
-            from aiohttp_socks import ProxyConnector
-
-            url = self._socks_url.replace("socks5h:", "socks5:", 1)
-            connector = ProxyConnector.from_url(url, rdns=True, limit=0, ssl=tls or True)
-        else:
-            connector = aiohttp.TCPConnector(limit=0, ssl=tls or True)
-        return aiohttp.ClientSession(
-            connector=connector,
-            proxy=self._http_proxy,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(),  # each request brings its own deadline
-        )
-
-
-def _socks_errors() -> tuple[type[Exception], ...]:
-    try:
-        from aiohttp_socks import ProxyConnectionError, ProxyError, ProxyTimeoutError
-    except ImportError:
-        raise UsageError(
-            "This cluster is reached through a SOCKS proxy. Install standfast with its `socks` extra."
-        ) from None
-    return (ProxyConnectionError, ProxyError, ProxyTimeoutError)
+        self._current.retire()
+        for connection in self._open:
+            connection.abort()
+        if self._open:
+            await asyncio.wait([connection.closed for connection in self._open], timeout=_TIME_TO_CLOSE)

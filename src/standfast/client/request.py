@@ -4,9 +4,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from aiohttp.abc import AbstractStreamWriter
-from aiohttp.payload import BytesPayload
-
 JSON = "application/json"
 
 
@@ -75,43 +72,18 @@ class Request:
     about_secret: bool = False
     in_flight: bool = False
 
+    def take_off(self) -> None:
+        """Asks the gate. No await may come between this and the socket.
 
-class GatedBody(BytesPayload):
-    """Asks the gate once the connection is there, with no await between that and the socket.
+        Anything earlier could be followed by a slow handshake, a blocked loop or a frozen process.
+        """
+        if self.gate:
+            self.gate.begin_write()
+        self.in_flight = True
 
-    Anything earlier could be followed by a slow handshake, a blocked loop or a frozen process.
-    """
-
-    def __init__(self, request: Request) -> None:
-        super().__init__(request.body or b"", content_type=request.content_type)
-        self._request = request
-        self._over = False
-        self.was_sent = False
-        self.refusal: Exception | None = None
-
-    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
-        if self._over:
-            raise ConnectionAbortedError("the request was given up")
-        if self.was_sent:  # aiohttp itself resends a PUT or DELETE after a hang-up
-            self._settle(answered=False)
-            if not (self._request.repeatable and self._request.attempts):
-                raise ConnectionAbortedError("the connection broke before the answer came")
-        if self._request.gate:
-            try:
-                self._request.gate.begin_write()
-            except Exception as refusal:
-                self.refusal = refusal  # aiohttp would report it as a broken connection
-                raise
-        self.was_sent = self._request.in_flight = True
-        await super().write_with_length(writer, content_length)
-
-    def finish(self, *, answered: bool) -> None:
-        self._over = True
-        self._settle(answered=answered)
-
-    def _settle(self, *, answered: bool) -> None:
-        if self._request.in_flight:
-            self._request.in_flight = False
-            if self._request.gate:
+    def settle(self, *, answered: bool) -> None:
+        if self.in_flight:
+            self.in_flight = False
+            if self.gate:
                 # The server was told to give up after this long.
-                self._request.gate.end_write(0.0 if answered else self._request.timeout)
+                self.gate.end_write(0.0 if answered else self.timeout)

@@ -6,9 +6,9 @@ import os
 import re
 import ssl
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from standfast.support.errors import UsageError
 from standfast.support.text_files import read_text
@@ -57,26 +57,14 @@ class KeyPair:
     key: Pem
 
 
-class _RenamingContext(ssl.SSLContext):
-    """Applies `tls-server-name` also where the caller cannot, as aiohttp's SOCKS connector."""
-
-    names: Mapping[str, str]
-
-    def wrap_bio(self, *arguments: Any, server_hostname: Any = None, **options: Any) -> ssl.SSLObject:
-        options["server_hostname"] = self.names.get(server_hostname, server_hostname)
-        return super().wrap_bio(*arguments, **options)
-
-
 class TlsContexts:
     """Builds the context for one cluster, and builds it again only when a certificate has changed."""
 
-    def __init__(self, authority: Pem | None, *, insecure: bool, names: Mapping[str, str]) -> None:
-        """`names` maps a host to the name that its certificate must hold instead."""
+    def __init__(self, authority: Pem | None, *, insecure: bool) -> None:
         if authority and insecure:
             raise UsageError("Both a certificate authority and insecure-skip-tls-verify are set. Remove one.")
         self.authority = authority
         self._insecure = insecure
-        self._names = names
         self._latest: tuple[tuple[str, str, str], ssl.SSLContext] | None = None
 
     def current(self, pair: KeyPair | None) -> ssl.SSLContext:
@@ -93,8 +81,7 @@ class TlsContexts:
         return self._latest[1]
 
     def _trusting(self, roots: str) -> ssl.SSLContext:
-        context = _RenamingContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.names = self._names
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         # As in Go: any given certificate is a root, and names count only as subjectAltName. Many
         # clusters' certificates fail VERIFY_X509_STRICT, which Python's default context has since 3.13.
@@ -127,7 +114,7 @@ def tls_context(secret: "Secret") -> ssl.SSLContext:
     pair = KeyPair(pem("tls.crt"), pem("tls.key")) if data.get("tls.crt") or data.get("tls.key") else None
     if not (authority or pair):
         raise UsageError(f"The Secret {name} has none of ca.crt, tls.crt and tls.key. Add them.")
-    return TlsContexts(authority, insecure=False, names={}).current(pair)
+    return TlsContexts(authority, insecure=False).current(pair)
 
 
 def present(context: ssl.SSLContext, pair: KeyPair, chain: str, key: str) -> None:

@@ -8,17 +8,17 @@ import re
 import ssl
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
-from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
-import aiohttp
 from yarl import URL
 
 from standfast.client.auth import Credentials, CredentialsError
 from standfast.client.config import ClusterConfig
+from standfast.client.connection import AnswerHeaders, Connection
 from standfast.client.errors import ApiError, Forbidden, Refusal, Unavailable
-from standfast.client.pool import ConnectionPool
-from standfast.client.request import GatedBody, Request
+from standfast.client.pool import ConnectionPool, Siblings
+from standfast.client.request import Request
+from standfast.client.route import ProxyFailure, ProxyRefusal, Route
 from standfast.support import tracing
 from standfast.support.backoff import backoff, jittered
 from standfast.support.errors import describe
@@ -26,17 +26,11 @@ from standfast.support.errors import describe
 log = logging.getLogger("standfast.client")
 
 _MOST_REQUESTS_AT_ONCE = 128  # a flood must leave file descriptors for the election
-_CONNECT_TIMEOUT = 10.0
 # A read that meets a dead connection should not spend its whole deadline there.
 _FIRST_READ_SILENCE = 10.0
 _MOST_WARNINGS = 256
 
 _encoded = functools.lru_cache(64)(urlencode)  # all writes have much the same query
-
-
-@functools.lru_cache(8)
-def _patience(silence: float | None) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
 
 
 class Transport:
@@ -46,10 +40,11 @@ class Transport:
         self.config = config
         self.answers: Counter[tuple[str, str]] = Counter()  # by method and status, for metrics
         self.on_refusal: Callable[[ApiError], None] = lambda error: None
-        self._user_agent = user_agent
-        self._pool = ConnectionPool(config.proxy_url)
+        self._headers = (f"User-Agent: {user_agent}", "Accept-Encoding: gzip")
+        self._route = Route(config)
+        self._pool = ConnectionPool(self._route)
         self._slots = asyncio.Semaphore(_MOST_REQUESTS_AT_ONCE)
-        self._warned: set[str] = set()
+        self._warned: set[bytes] = set()
 
     async def close(self) -> None:
         await self._pool.close()
@@ -93,33 +88,33 @@ class Transport:
     async def _attempt(self, request: Request, deadline: float, may_move: bool) -> bytes:
         if request.gate:
             request.gate.check()
-        body = None if request.body is None else GatedBody(request)
-        silence = _FIRST_READ_SILENCE if may_move and body is None else None
+        silence = _FIRST_READ_SILENCE if may_move and request.body is None else None
         answered = False
         try:
             async with asyncio.timeout_at(deadline) as timer, self._slots:
                 credentials = await self._credentials(request)
-                with self._pool.session(credentials.tls, timer, may_move=may_move) as session:
-                    async with self._open(session, credentials, request, body, silence) as response:
-                        content = await response.read()
-            self._note(request, response)
-            tracing.annotate({"http.response.status_code": response.status})
-            if response.status < 300 and content.lstrip().startswith(b"{"):  # not a login page
+                with self._pool.attempt(credentials.tls, timer, may_move=may_move) as connections:
+                    connection = await self._ask(connections, credentials, request, silence)
+                    status, headers = connection.status, connection.headers
+                    try:
+                        content = await connection.read_body(silence)
+                    finally:
+                        connections.give_back(connection)
+            self._note(request, status, headers)
+            tracing.annotate({"http.response.status_code": status})
+            if status < 300 and content.lstrip().startswith(b"{"):  # not a login page
                 answered = True
                 return content
-            refusal = Refusal.parse(content, response.status)
+            refusal = Refusal.parse(content, status)
             answered = refusal.is_final
-            raise self._refused(request, refusal, response, credentials)
-        except self._pool.errors as error:
-            if body and body.refusal:
-                raise body.refusal from None
+            raise self._refused(request, refusal, headers, credentials)
+        except OSError as error:
             failure = self._unreachable(request, error)
-            if body and body.was_sent and not request.repeatable:
+            if request.in_flight and not request.repeatable:
                 raise failure from None
             raise _Retry(failure, was_silent=isinstance(error, TimeoutError)) from None
         finally:
-            if body:
-                body.finish(answered=answered)
+            request.settle(answered=answered)
 
     @contextlib.asynccontextmanager
     async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[bytes]]:
@@ -130,18 +125,23 @@ class Transport:
         for has_renewed in (False, True):
             try:
                 credentials = await self._credentials(request)
-                with self._pool.session(credentials.tls) as session:
-                    async with self._open(session, credentials, request, silence=request.timeout) as response:
-                        self._note(request, response)
-                        if response.status >= 300:
-                            refusal = Refusal.parse(await response.read(), response.status)
-                            raise self._refused(request, refusal, response, credentials)
-                        yield _lines(response)
+                with self._pool.attempt(credentials.tls) as connections:
+                    connection = await self._ask(connections, credentials, request, request.timeout)
+                    try:
+                        self._note(request, connection.status, connection.headers)
+                        if connection.status >= 300:
+                            refusal = Refusal.parse(
+                                await connection.read_body(request.timeout), connection.status
+                            )
+                            raise self._refused(request, refusal, connection.headers, credentials)
+                        yield _lines(connection, request.timeout)
                         return
+                    finally:
+                        connections.give_back(connection)
             except _Retry as retry:
                 if has_renewed or retry.error.status != 401:
                     raise retry.error from None
-            except self._pool.errors as error:
+            except OSError as error:
                 if isinstance(error, TimeoutError):
                     self._pool.distrust_all()
                 raise self._unreachable(request, error) from None
@@ -152,45 +152,45 @@ class Transport:
         except CredentialsError as error:
             raise Forbidden(f"Cannot {request.action}: {error}") from None
 
-    def _open(
-        self,
-        session: aiohttp.ClientSession,
-        credentials: Credentials,
-        request: Request,
-        body: GatedBody | None = None,
-        silence: float | None = None,
-    ) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        scheme, authority, prefix, *_ = urlsplit(self.config.server)
-        query = _encoded(tuple(request.query.items()))
-        options: dict[str, Any] = {}
-        if credentials.tls and self.config.tls_server_name:
-            options["server_hostname"] = self.config.tls_server_name
-        return session.request(
-            request.method,
-            URL.build(
-                scheme=scheme,
-                authority=authority,
-                path=prefix + request.path,
-                query_string=query,
-                encoded=True,
-            ),
-            headers=[*credentials.headers, ("Accept", request.accept), ("User-Agent", self._user_agent)],
-            data=body,
-            allow_redirects=False,
-            timeout=_patience(silence),
-            **options,
-        )
+    async def _ask(
+        self, connections: Siblings, credentials: Credentials, request: Request, silence: float | None
+    ) -> Connection:
+        """A connection on which the answer has begun. The caller gives it back."""
+        message = self._message(credentials, request)
+        # A server may close an idle connection just as it is used, which should cost no attempt.
+        may_resend = request.repeatable and request.method != "PATCH"
+        while True:
+            connection = await connections.take()
+            try:
+                request.take_off()
+                connection.send(message)
+                await connection.read_head(silence)
+            except BaseException as error:
+                connections.give_back(connection)
+                if not (may_resend and request.attempts and isinstance(error, ConnectionError)):
+                    raise
+                request.settle(answered=False)
+                may_resend = False
+            else:
+                return connection
+
+    def _message(self, credentials: Credentials, request: Request) -> bytes:
+        query = "?" + _encoded(tuple(request.query.items())) if request.query else ""
+        headers = [*self._headers, f"Accept: {request.accept}", *map(": ".join, credentials.headers)]
+        if request.body is not None:
+            headers += (f"Content-Type: {request.content_type}", f"Content-Length: {len(request.body)}")
+        return self._route.head(request.method, request.path + query, headers) + (request.body or b"")
 
     def _refused(
-        self, request: Request, refusal: Refusal, response: aiohttp.ClientResponse, used: Credentials
+        self, request: Request, refusal: Refusal, headers: AnswerHeaders, used: Credentials
     ) -> Exception:
         error = refusal.error(request.action, about_secret=request.about_secret)
         self.on_refusal(error)
         if refusal.code == 401 and self.config.authenticator.rejected(used):
             return _Retry(error)
         if isinstance(error, Unavailable):
-            header = response.headers.get("Retry-After", "")
-            error.retry_after = float(header) if header.isdecimal() else error.retry_after
+            header = headers.get(b"retry-after", [b""])[0]
+            error.retry_after = float(header) if header.isdigit() else error.retry_after
             # No 5xx proves that nothing was stored.
             if request.repeatable or refusal.code == 429 or refusal.is_by_fence:
                 return _Retry(error, after=error.retry_after)
@@ -199,30 +199,30 @@ class Transport:
     def _unreachable(self, request: Request, error: Exception) -> Unavailable:
         self.answers[request.method, "<error>"] += 1
         server = self.config.server
+        is_proxy = isinstance(error, ProxyFailure)
+        who, reason = (f"the proxy for {server}", error.__cause__ or error) if is_proxy else (server, error)
         if isinstance(error, TimeoutError):
             cause = f"{server} did not answer in time"
-        elif isinstance(error.__cause__, ssl.SSLCertVerificationError):
+        elif isinstance(reason, ssl.SSLCertVerificationError):
             cause = (
-                f"the certificate of {server} is not trusted ({error.__cause__}). "
+                f"the certificate of {who} is not trusted ({reason}). "
                 "Check certificate-authority and tls-server-name in the kubeconfig"
             )
-        elif isinstance(error, aiohttp.ClientHttpProxyError):
-            cause = f"the proxy refuses to connect to {server} (HTTP {error.status}). Check its settings"
+        elif isinstance(error, ProxyRefusal):
+            cause = f"the proxy refuses to connect to {server} ({error}). Check its settings"
         else:
-            is_proxy = isinstance(error, aiohttp.ClientProxyConnectionError)
-            reason = describe(getattr(error, "os_error", error))
             cause = (
-                f"{'the proxy for ' if is_proxy else ''}{server} is unreachable ({reason}). "
+                f"{who} is unreachable ({describe(reason)}). "
                 "Check that it is up, and that the kubeconfig names the right cluster"
             )
         return Unavailable(f"Cannot {request.action}: {cause}.")
 
-    def _note(self, request: Request, response: aiohttp.ClientResponse) -> None:
-        self.answers[request.method, str(response.status)] += 1
-        for warning in response.headers.getall("Warning", ()):
+    def _note(self, request: Request, status: int, headers: AnswerHeaders) -> None:
+        self.answers[request.method, str(status)] += 1
+        for warning in headers.get(b"warning", ()):
             if warning not in self._warned and len(self._warned) < _MOST_WARNINGS:
                 self._warned.add(warning)
-                text = re.sub(r'^299 - "(.*)"$', r"\1", warning).replace('\\"', '"')
+                text = re.sub(r'^299 - "(.*)"$', r"\1", warning.decode(errors="replace")).replace('\\"', '"')
                 log.warning("The API server warns, when asked to %s: %s", request.action, text)
 
 
@@ -233,10 +233,9 @@ class _Retry(Exception):
         self.was_silent = was_silent
 
 
-async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    # aiohttp's own line reader refuses lines as long as large objects are.
+async def _lines(connection: Connection, silence: float) -> AsyncIterator[bytes]:
     unfinished: list[bytes] = []
-    async for chunk in response.content.iter_any():
+    while chunk := await connection.read_piece(silence):
         *ends, rest = chunk.split(b"\n")
         for end in ends:
             line = b"".join([*unfinished, end])

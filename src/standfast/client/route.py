@@ -1,0 +1,129 @@
+"""The way to an API server: straight there, or through an HTTP or a SOCKS proxy."""
+
+import asyncio
+import base64
+import importlib.util
+import socket
+import ssl
+from collections.abc import Sequence
+
+import aiohappyeyeballs
+from yarl import URL
+
+from standfast.client.config import ClusterConfig
+from standfast.client.connection import Connection
+from standfast.support.errors import UsageError
+
+_CONNECT_TIMEOUT = 10.0
+_HEAD_START = 0.25  # of each address of a host over the next
+
+
+class ProxyFailure(OSError):
+    """The proxy was not reached. Its cause says why."""
+
+
+class ProxyRefusal(OSError):
+    """The proxy was reached, and said no."""
+
+
+class Route:
+    def __init__(self, config: ClusterConfig) -> None:
+        self._server = server = URL(config.server, encoded=True)
+        self._server_name = config.tls_server_name or server.raw_host or ""
+        self._proxy = proxy = URL(config.proxy_url) if config.proxy_url else None
+        self._is_socks = proxy is not None and proxy.scheme == "socks5"
+        if self._is_socks and not importlib.util.find_spec("python_socks"):
+            raise UsageError(
+                "This cluster is reached through a SOCKS proxy. Install standfast with its `socks` extra."
+            )
+        # Without TLS there is no tunnel: the proxy reads each request, and so is told in each where it goes.
+        self._is_forwarded = proxy is not None and not self._is_socks and server.scheme == "http"
+        self._prefix = config.server if self._is_forwarded else server.raw_path.rstrip("/")
+        self._headers = [f"Host: {server.host_port_subcomponent}"]
+        self._headers += self._proxy_login() if self._is_forwarded else ()
+
+    def head(self, method: str, target: str, headers: Sequence[str]) -> bytes:
+        return _head([f"{method} {self._prefix}{target} HTTP/1.1", *self._headers, *headers])
+
+    async def connect(self, tls: ssl.SSLContext | None) -> Connection:
+        async with asyncio.timeout(_CONNECT_TIMEOUT):
+            if self._proxy is None:
+                return await _over(await _socket_to(self._server), tls, self._server_name)
+            if self._is_socks:
+                return await _over(await self._socks_socket(self._proxy), tls, self._server_name)
+            to_proxy = await self._reach(self._proxy, tls)
+            if tls is None:
+                return to_proxy
+            try:
+                return await self._tunnel(to_proxy, tls)
+            except BaseException:
+                to_proxy.abort()
+                raise
+
+    async def _reach(self, proxy: URL, tls: ssl.SSLContext | None) -> Connection:
+        proxy_tls = (tls or ssl.create_default_context()) if proxy.scheme == "https" else None
+        try:
+            return await _over(await _socket_to(proxy), proxy_tls, proxy.raw_host or "")
+        except OSError as error:
+            raise ProxyFailure from error
+
+    async def _tunnel(self, to_proxy: Connection, tls: ssl.SSLContext) -> Connection:
+        where = f"{self._server.host_subcomponent}:{self._server.port}"
+        to_proxy.send(_head([f"CONNECT {where} HTTP/1.1", f"Host: {where}", *self._proxy_login()]))
+        await to_proxy.read_head()
+        if to_proxy.status >= 300:
+            raise ProxyRefusal(f"HTTP {to_proxy.status}")
+        connection = Connection()
+        transport = await asyncio.get_running_loop().start_tls(
+            to_proxy.transport, connection, tls, server_hostname=self._server_name.rstrip(".")
+        )
+        if transport is None:
+            raise ConnectionResetError("the proxy closed its tunnel")
+        connection.connection_made(transport)
+        return connection
+
+    async def _socks_socket(self, proxy: URL) -> socket.socket:
+        from python_socks import ProxyConnectionError, ProxyError, ProxyType
+        from python_socks.async_.asyncio import Proxy
+
+        socks = Proxy(
+            ProxyType.SOCKS5, proxy.raw_host or "", proxy.port or 0, proxy.user, proxy.password, True
+        )
+        try:
+            return await socks.connect(self._server.raw_host or "", self._server.port or 0)
+        except ProxyConnectionError as error:
+            raise ProxyFailure from error.__cause__
+        except ProxyError as error:
+            raise ProxyRefusal(str(error)) from None
+
+    def _proxy_login(self) -> list[str]:
+        if self._proxy is None or not (self._proxy.user or self._proxy.password):
+            return []
+        login = f"{self._proxy.user or ''}:{self._proxy.password or ''}"
+        return [f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}"]
+
+
+def _head(lines: Sequence[str]) -> bytes:
+    text = "".join(lines)
+    if "\n" in text or "\r" in text:
+        raise UsageError("A request's address or one of its headers holds a line break. Remove it.")
+    return "\r\n".join((*lines, "\r\n")).encode()
+
+
+async def _socket_to(url: URL) -> socket.socket:
+    host, port = url.raw_host, url.port
+    try:
+        try:
+            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
+        except socket.gaierror:  # a name, which takes a thread to look up
+            found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except UnicodeError:
+        raise OSError(f"{host} is no host name") from None
+    return await aiohappyeyeballs.start_connection(found, happy_eyeballs_delay=_HEAD_START)
+
+
+async def _over(opened: socket.socket, tls: ssl.SSLContext | None, name: str) -> Connection:
+    _, connection = await asyncio.get_running_loop().create_connection(
+        Connection, sock=opened, ssl=tls, server_hostname=name.rstrip(".") if tls else None
+    )
+    return connection
