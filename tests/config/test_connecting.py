@@ -1,5 +1,6 @@
 """Each way of connecting, through the client and to a real API server."""
 
+import asyncio
 import base64
 from urllib.parse import urlsplit
 
@@ -8,6 +9,7 @@ import pytest
 from standfast.client import Client, Forbidden, Unavailable
 from standfast.kinds.authentication_v1 import SelfSubjectReview
 from standfast.kinds.core_v1 import Namespace
+from standfast.testing._ports import unused_port
 from tests.config.certificates import Issued, data
 from tests.config.proxies import Gateway, http_connect, socks5, tunnel
 
@@ -150,3 +152,43 @@ async def test_a_plugins_new_certificate_gets_a_new_connection(kubeconfig, gatew
             gateway.admitted = {name}
             assert await lists(client)
     assert gateway.callers == ["old", "old", "new"]
+
+
+async def test_a_server_without_tls_is_named_to_its_proxy_in_each_request(kubeconfig):
+    async def answer(reader, writer):
+        asked.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        writer.write(b'HTTP/1.1 200 OK\r\nContent-Length: 16\r\n\r\n{"metadata": {}}')
+        writer.close()
+
+    asked = []
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as proxy:
+        url = f"http://me:secret@127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+        async with Client(kubeconfig({"server": "http://cluster.test/k8s", "proxy-url": url}, {})) as client:
+            await client.get(Namespace, "default")
+    first, *headers = asked[-1].splitlines()
+    assert first == "GET http://cluster.test:80/k8s/api/v1/namespaces/default HTTP/1.1"
+    assert {"Host: cluster.test", "Proxy-Authorization: Basic bWU6c2VjcmV0"} <= set(headers)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "reply", "said"),
+    [
+        ("http", b"HTTP/1.1 407 Who are you\r\n\r\n", r"the proxy refuses .*HTTP 407"),
+        ("socks5", b"\x05\xff", "the proxy refuses"),
+        ("http", None, "the proxy for .* is unreachable"),
+        ("socks5", None, "the proxy for .* is unreachable"),
+    ],
+)
+async def test_trouble_with_a_proxy_is_named_as_that(kubeconfig, cluster, scheme, reply, said):
+    async def refuse(reader, writer):
+        await reader.read(1000)
+        writer.write(reply)
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
+        url = (
+            f"{scheme}://me:secret@127.0.0.1:{proxy.sockets[0].getsockname()[1] if reply else unused_port()}"
+        )
+        with pytest.raises(Unavailable, match=said) as raised:
+            await who(kubeconfig(behind_proxy(cluster) | {"proxy-url": url}, {}), timeout=5)
+    assert "secret" not in str(raised.value)

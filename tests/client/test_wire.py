@@ -1,0 +1,189 @@
+"""Answers that a real API server does not give, but that a gateway or a broken link can."""
+
+import asyncio
+import contextlib
+import gzip
+import json
+
+import pytest
+import uvloop
+
+from standfast.client import Unavailable, pool
+from standfast.client.config import load_config
+from standfast.client.request import Request
+from standfast.client.transport import Transport
+from standfast.support.errors import UsageError
+from standfast.testing._replica import eventually
+from tests.config.certificates import Issued
+from tests.harness.proxy import kubeconfig_for
+
+ROOT = Issued("root")
+BODY = json.dumps({"numbers": list(range(200_000))}).encode()  # more than is read ahead
+HANG_UP = None
+
+
+def whole(body, *headers, status="200 OK"):
+    return (
+        "\r\n".join([f"HTTP/1.1 {status}", f"Content-Length: {len(body)}", *headers, "\r\n"]).encode() + body
+    )
+
+
+def chunked(body, *headers):
+    pieces = [body[at : at + 70_000] for at in range(0, len(body), 70_000)]
+    head = "\r\n".join(["HTTP/1.1 200 OK", "Transfer-Encoding: chunked", *headers, "\r\n"]).encode()
+    return head + b"".join(b"%x\r\n%b\r\n" % (len(piece), piece) for piece in [*pieces, b""])
+
+
+class Server:
+    """Meets each request with the next script: bytes to send, functions to await, and `HANG_UP`."""
+
+    def __init__(self, scripts):
+        self.scripts = list(scripts)
+        self.asked = []  # on which connection
+        self.writers = []
+        self.ended = 0
+
+    async def serve(self, reader, writer):
+        self.writers.append(writer)
+        with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
+            while not writer.is_closing():
+                await reader.readuntil(b"\r\n\r\n")
+                self.asked.append(self.writers.index(writer))
+                for step in self.scripts.pop(0):
+                    if step is HANG_UP:
+                        writer.close()
+                    elif isinstance(step, bytes):
+                        writer.write(step)
+                    else:
+                        await step(writer)
+        self.ended += 1
+
+    def get(self, path="/thing", timeout=20):
+        return self.transport.send(Request("GET", path, "get it", timeout, attempts=1))
+
+
+@pytest.fixture(params=["asyncio", "uvloop"])
+def against(request, tmp_path):
+    """`@against(script, ...)` runs a function of the server at once, on a loop of that kind."""
+    (tmp_path / "ca.crt").write_bytes(ROOT.certificate)
+    tls = Issued("server", ROOT, hosts=["127.0.0.1"]).server_context(tmp_path)
+
+    async def run(scripts, check):
+        server = Server(scripts)
+        async with await asyncio.start_server(server.serve, "127.0.0.1", 0, ssl=tls) as listener:
+            url = f"https://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+            config = load_config(kubeconfig_for(tmp_path / "config", url, ca_file=tmp_path / "ca.crt"))
+            server.transport = Transport(config)
+            try:
+                await check(server)
+            finally:
+                await server.transport.close()
+            await eventually(lambda: server.ended == len(server.writers), "every connection to be closed")
+
+    runner = uvloop.run if request.param == "uvloop" else asyncio.run
+    return lambda *scripts: lambda check: runner(run(scripts, check))
+
+
+WHOLE_ANSWERS = {
+    "with a length": ([whole(BODY)], True),
+    "in chunks": ([chunked(BODY)], True),
+    "compressed": ([chunked(gzip.compress(BODY), "content-encoding: GZIP")], True),
+    "after an interim one": ([b"HTTP/1.1 103 Early Hints\r\n\r\n" + whole(BODY)], True),
+    "as the last on its connection": ([whole(BODY, "Connection: close")], False),
+    "before a hang-up": ([whole(BODY, "Connection: close"), HANG_UP], False),
+    "that only a hang-up ends": ([b"HTTP/1.0 200 OK\r\n\r\n" + BODY, HANG_UP], False),
+    "with one too many after it": ([whole(BODY) + whole(b'{"stray": 1}')], False),
+}
+
+
+@pytest.mark.parametrize("form", WHOLE_ANSWERS)
+def test_an_answer_arrives_whole_and_the_next_is_its_own(against, form):
+    script, is_reused = WHOLE_ANSWERS[form]
+
+    @against(script, [whole(b"{}")])
+    async def check(server):
+        assert await server.get() == BODY
+        assert await server.get() == b"{}"
+        assert server.asked == [0, 0 if is_reused else 1]
+
+
+BROKEN_ANSWERS = {
+    "cut short": ([whole(BODY)[:-1], HANG_UP], "it hung up"),
+    "cut between chunks": ([chunked(BODY).removesuffix(b"0\r\n\r\n"), HANG_UP], "it hung up"),
+    "of another protocol": ([b"SSH-2.0-OpenSSH\r\n"], "not HTTP"),
+    "compressed wrongly": ([whole(BODY, "Content-Encoding: gzip")], "damaged"),
+}
+
+
+@pytest.mark.parametrize("form", BROKEN_ANSWERS)
+def test_a_broken_answer_is_an_error_and_spares_the_next(against, form):
+    script, cause = BROKEN_ANSWERS[form]
+
+    @against(script, [whole(b"{}")])
+    async def check(server):
+        with pytest.raises(Unavailable, match=cause):
+            await server.get()
+        assert await server.get() == b"{}"
+
+
+def test_the_late_answer_to_a_cancelled_request_reaches_no_other(against):
+    async def until_the_next_is_asked(_):
+        await eventually(lambda: cancelled)
+
+    cancelled = []
+
+    @against([until_the_next_is_asked, whole(b'{"late": 1}')], [whole(b"{}")])
+    async def check(server):
+        first = asyncio.create_task(server.get())
+        await eventually(lambda: server.asked)
+        first.cancel()
+        await asyncio.wait([first])
+        cancelled.append(first)
+        assert await server.get() == b"{}"
+
+
+def test_a_connection_that_is_closed_as_it_is_used_costs_no_attempt(against):
+    @against([whole(b"{}")], [HANG_UP], [whole(b"{}")], [HANG_UP], [HANG_UP])
+    async def check(server):
+        assert [await server.get(), await server.get()] == [b"{}", b"{}"]
+        with pytest.raises(Unavailable, match="it hung up"):
+            await server.get()
+        assert server.asked == [0, 0, 1, 1, 2]
+
+
+def test_an_idle_connection_is_closed(against, monkeypatch):
+    monkeypatch.setattr(pool, "_LONGEST_IDLE", 0.05)
+
+    @against([whole(b"{}")])
+    async def check(server):
+        await server.get()
+        await eventually(lambda: server.ended, "the connection to be closed", timeout=10)
+
+
+def test_a_slow_reader_holds_the_server_back_and_loses_nothing(against):
+    line, sent, is_held = b"x" * 99_999 + b"\n", [], []
+
+    async def send_until_held_back(writer):
+        while not is_held and len(sent) < 1000:
+            writer.write(b"%x\r\n%b\r\n" % (len(line), line))
+            sent.append(line)
+            try:
+                await asyncio.wait_for(writer.drain(), 0.2)
+            except TimeoutError:
+                is_held.append(True)
+        writer.write(b"0\r\n\r\n")
+
+    @against([b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", send_until_held_back])
+    async def check(server):
+        async with server.transport.stream(Request("GET", "/", "watch it", 20)) as lines:
+            await eventually(lambda: is_held or len(sent) == 1000)
+            assert is_held
+            assert [each + b"\n" async for each in lines] == sent
+
+
+def test_a_line_break_never_reaches_the_wire(against):
+    @against()
+    async def check(server):
+        with pytest.raises(UsageError, match="line break"):
+            await server.get("/thing HTTP/1.1\r\nImpersonate-User: other\r\nX:")
+        assert not server.writers
