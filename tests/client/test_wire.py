@@ -2,13 +2,18 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import gzip
 import json
+import socket
+import threading
+import time
 
 import pytest
 import uvloop
+from yarl import URL
 
-from standfast.client import Unavailable, pool
+from standfast.client import ApiError, Unavailable, host, pool
 from standfast.client.config import load_config
 from standfast.client.request import Request
 from standfast.client.transport import Transport
@@ -62,13 +67,18 @@ class Server:
         return self.transport.send(Request("GET", path, "get it", timeout, attempts=1))
 
 
-@pytest.fixture(params=["asyncio", "uvloop"])
-def against(request, tmp_path):
+@pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def run(request):
+    return request.param
+
+
+@pytest.fixture
+def against(run, tmp_path):
     """`@against(script, ...)` runs a function of the server at once, on a loop of that kind."""
     (tmp_path / "ca.crt").write_bytes(ROOT.certificate)
     tls = Issued("server", ROOT, hosts=["127.0.0.1"]).server_context(tmp_path)
 
-    async def run(scripts, check):
+    async def serve(scripts, check):
         server = Server(scripts)
         async with await asyncio.start_server(server.serve, "127.0.0.1", 0, ssl=tls) as listener:
             url = f"https://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
@@ -80,15 +90,14 @@ def against(request, tmp_path):
                 await server.transport.close()
             await eventually(lambda: server.ended == len(server.writers), "every connection to be closed")
 
-    runner = uvloop.run if request.param == "uvloop" else asyncio.run
-    return lambda *scripts: lambda check: runner(run(scripts, check))
+    return lambda *scripts: lambda check: run(serve(scripts, check))
 
 
 WHOLE_ANSWERS = {
     "with a length": ([whole(BODY)], True),
     "in chunks": ([chunked(BODY)], True),
     "compressed": ([chunked(gzip.compress(BODY), "content-encoding: GZIP")], True),
-    "after an interim one": ([b"HTTP/1.1 103 Early Hints\r\n\r\n" + whole(BODY)], True),
+    "after an interim one": ([b"HTTP/1.1 103 Hints\r\nContent-Encoding: gzip\r\n\r\n" + whole(BODY)], True),
     "as the last on its connection": ([whole(BODY, "Connection: close")], False),
     "before a hang-up": ([whole(BODY, "Connection: close"), HANG_UP], False),
     "that only a hang-up ends": ([b"HTTP/1.0 200 OK\r\n\r\n" + BODY, HANG_UP], False),
@@ -111,6 +120,7 @@ BROKEN_ANSWERS = {
     "cut short": ([whole(BODY)[:-1], HANG_UP], "it hung up"),
     "cut between chunks": ([chunked(BODY).removesuffix(b"0\r\n\r\n"), HANG_UP], "it hung up"),
     "of another protocol": ([b"SSH-2.0-OpenSSH\r\n"], "not HTTP"),
+    "compressed, and cut short": ([whole(gzip.compress(BODY)[:-20], "Content-Encoding: gzip")], "too early"),
     "compressed wrongly": ([whole(BODY, "Content-Encoding: gzip")], "damaged"),
 }
 
@@ -187,3 +197,135 @@ def test_a_line_break_never_reaches_the_wire(against):
         with pytest.raises(UsageError, match="line break"):
             await server.get("/thing HTTP/1.1\r\nImpersonate-User: other\r\nX:")
         assert not server.writers
+
+
+@contextlib.contextmanager
+def served_from_a_thread(folder, serve):
+    """For a server that must go on while the loop is blocked. Yields a transport to it."""
+    (folder / "ca.crt").write_bytes(ROOT.certificate)
+    tls = Issued("server", ROOT, hosts=["127.0.0.1"]).server_context(folder)
+
+    def accept():
+        with tls.wrap_socket(listener.accept()[0], server_side=True) as connection:
+            connection.recv(65536)
+            serve(connection)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(20)
+        url = f"https://127.0.0.1:{listener.getsockname()[1]}"
+        (thread := threading.Thread(target=accept)).start()
+        try:
+            yield Transport(load_config(kubeconfig_for(folder / "config", url, ca_file=folder / "ca.crt")))
+        finally:
+            thread.join(20)
+
+
+def test_a_blocked_loop_is_not_taken_for_a_silent_server(run, tmp_path):
+    is_blocked, has_ended = threading.Event(), threading.Event()
+
+    def serve(connection):
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\n")
+        is_blocked.wait(20)
+        connection.sendall(b"{}\n")
+        has_ended.wait(20)
+
+    def block():
+        is_blocked.set()
+        time.sleep(1.2)  # the fault itself
+
+    async def check(transport):
+        try:
+            async with transport.stream(Request("GET", "/", "watch it", 1)) as lines:
+                asyncio.get_running_loop().call_soon(block)
+                assert [line async for line in lines] == [b"{}"]
+        finally:
+            await transport.close()
+            has_ended.set()
+
+    with served_from_a_thread(tmp_path, serve) as transport:
+        run(check(transport))
+
+
+def test_a_long_answer_survives_a_hang_up_with_no_goodbye(run, tmp_path):
+    async def check(transport):
+        sending = asyncio.create_task(transport.send(Request("GET", "/", "get it", 20, attempts=1)))
+        while not sending.done():
+            time.sleep(0.01)  # a busy loop, which finds the end together with much of the answer
+            await asyncio.sleep(0)
+        await transport.close()
+        return sending.result()
+
+    with served_from_a_thread(tmp_path, lambda connection: connection.sendall(whole(BODY))) as transport:
+        assert run(check(transport)) == BODY
+
+
+def test_a_connection_that_refused_a_large_request_early_is_not_used_again(against):
+    @against([whole(b"too large", status="413 Too Large")], [whole(b"{}")])
+    async def check(server):
+        with pytest.raises(ApiError):
+            await server.transport.send(Request("POST", "/", "create it", 20, body=b"x" * 65_500))
+        assert await server.get() == b"{}"
+        assert server.asked == [0, 1]
+
+
+@pytest.mark.parametrize("has_arrived", [True, False], ids=["after it was sent", "while it connects"])
+def test_closing_ends_a_request_for_good_and_spares_later_ones(against, has_arrived):
+    @against(*[[]] * has_arrived, [whole(b"{}")])
+    async def check(server):
+        sending = asyncio.create_task(server.transport.send(Request("GET", "/", "get it", 20)))
+        await (eventually(lambda: server.asked) if has_arrived else asyncio.sleep(0))
+        await server.transport.close()
+        with pytest.raises(Unavailable, match="the client was closed"):
+            await sending
+        assert len(server.asked) == has_arrived
+        assert await server.get() == b"{}"
+
+
+def test_connections_share_a_look_up_until_it_is_old_or_has_failed(run, monkeypatch):
+    async def look_up(name, port, **_):
+        if name == "cluster.test":  # uvloop also passes numbers through here
+            asked.append(name)
+        if len(asked) == 1:
+            raise socket.gaierror("not now")
+        return socket.getaddrinfo("127.0.0.1", port, type=socket.SOCK_STREAM)
+
+    async def connect(to, times):
+        for opened in await asyncio.gather(*(to.connect() for _ in range(times))):
+            opened.close()
+
+    async def check(to):
+        asyncio.get_running_loop().getaddrinfo = look_up
+        with pytest.raises(OSError, match="not now"):
+            await to.connect()
+        await connect(to, 20)
+        await connect(to, 1)
+        assert len(asked) == 2
+        later = host.clock.now() + 11
+        monkeypatch.setattr(host.clock, "now", lambda: later)
+        await connect(to, 1)
+        assert len(asked) == 3
+
+    asked = []
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        run(check(host.Host(URL(f"https://cluster.test:{listener.getsockname()[1]}"))))
+
+
+def test_a_proxy_that_agrees_and_hangs_up_is_an_error(run, tmp_path):
+    (tmp_path / "ca.crt").write_bytes(ROOT.certificate)
+    tls = Issued("proxy", ROOT, hosts=["127.0.0.1"]).server_context(tmp_path)
+
+    async def agree(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        writer.close()
+
+    async def check():
+        async with await asyncio.start_server(agree, "127.0.0.1", 0, ssl=tls) as proxy:
+            url = f"https://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+            path = kubeconfig_for(tmp_path / "config", "https://cluster.test", ca_file=tmp_path / "ca.crt")
+            transport = Transport(dataclasses.replace(load_config(path), proxy_url=url))
+            with pytest.raises(Unavailable, match="unreachable"):
+                await transport.send(Request("GET", "/", "get it", 5, attempts=1))
+            await transport.close()
+
+    run(check())

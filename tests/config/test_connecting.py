@@ -9,6 +9,7 @@ import pytest
 from standfast.client import Client, Forbidden, Unavailable
 from standfast.kinds.authentication_v1 import SelfSubjectReview
 from standfast.kinds.core_v1 import Namespace
+from standfast.support.errors import UsageError
 from standfast.testing._ports import unused_port
 from tests.config.certificates import Issued, data
 from tests.config.proxies import Gateway, http_connect, socks5, tunnel
@@ -105,10 +106,10 @@ def behind_proxy(cluster):
 
 async def test_an_http_proxy_from_the_environment(kubeconfig, cluster, plane, monkeypatch):
     async with tunnel(plane, http_connect) as (port, asked):
-        monkeypatch.setenv("HTTPS_PROXY", f"me:p%40ss@127.0.0.1:{port}")
+        monkeypatch.setenv("HTTPS_PROXY", f"me:p%40s%C3%9F@127.0.0.1:{port}")
         assert (await who(kubeconfig(behind_proxy(cluster), {"token": plane.token}))).username == "admin"
     assert asked[0].startswith("CONNECT cluster.test:6443 ")
-    assert base64.b64encode(b"me:p@ss").decode() in asked[0] and plane.token not in asked[0]
+    assert base64.b64encode("me:p@sß".encode()).decode() in asked[0] and plane.token not in asked[0]
 
 
 async def test_an_https_proxy(kubeconfig, cluster, plane, tmp_path):
@@ -127,6 +128,14 @@ async def test_a_socks5_proxy(kubeconfig, cluster, plane):
         proxied = behind_proxy(cluster) | {"proxy-url": f"socks5://me:p%40ss@127.0.0.1:{port}"}
         assert (await who(kubeconfig(proxied, {"token": plane.token}))).username == "admin"
     assert asked == ["me:p@ss@cluster.test:6443"]
+
+
+@pytest.mark.parametrize("password", ["secret%C3%9F", "secret" * 50])
+async def test_a_password_that_socks_cannot_carry(kubeconfig, cluster, password):
+    proxied = cluster | {"proxy-url": f"socks5://me:{password}@127.0.0.1:{unused_port()}"}
+    with pytest.raises(UsageError, match="at most 255 characters") as raised:
+        await who(kubeconfig(proxied, {}))
+    assert "secret" not in str(raised.value)
 
 
 async def test_a_token_file_replaced_under_a_path_prefix_costs_no_request(kubeconfig, gateway, tmp_path):

@@ -8,7 +8,9 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 AnswerHeaders = dict[bytes, list[bytes]]  # by their names in lower case
 
-_MOST_UNREAD_BYTES = 256 * 1024  # beyond that, a slow reader holds the server back
+_MOST_UNREAD_BYTES = 256 * 1024
+_LARGE_REQUEST = 64 * 1024  # such a one may be refused before it is read, or even sent, to its end
+_ONE_TURN = 0.005  # long enough for either event loop to look at its sockets
 _KEPT_HEADERS = {b"content-encoding", b"content-length", b"retry-after", b"transfer-encoding", b"warning"}
 
 
@@ -31,15 +33,19 @@ class Connection(asyncio.Protocol):
         self._is_complete = self._keeps_alive = True
         self._unread: list[bytes] = []
         self._unread_bytes = 0
+        self._is_streamed = self._is_paused = self._is_request_large = False
         self._inflater: zlib._Decompress | None = None
 
     @property
     def is_reusable(self) -> bool:
-        return self._is_complete and self._keeps_alive and not (self._unread or self._failure)
+        is_done = self._is_complete and not self._unread
+        return is_done and self._keeps_alive and not (self._failure or self.transport.is_closing())
 
-    def send(self, request: bytes) -> None:
-        """Hands it to the socket before returning."""
-        self.status, self.headers, self._is_complete, self._inflater = 0, {}, False, None
+    def send(self, request: bytes, *, is_streamed: bool = False) -> None:
+        """Hands it to the socket before returning. Only a stream's slow reader holds the server back."""
+        self.status, self.headers, self._inflater = 0, {}, None
+        self._is_complete, self._is_streamed = False, is_streamed
+        self._is_request_large = len(request) > _LARGE_REQUEST
         if self._failure is None:
             self.transport.write(request)
 
@@ -73,13 +79,16 @@ class Connection(asyncio.Protocol):
 
     def _take_unread(self) -> bytes:
         piece = b"".join(self._unread)
-        if self._unread_bytes > _MOST_UNREAD_BYTES and self._failure is None:
+        if self._is_paused and self._failure is None:
             self.transport.resume_reading()
-        self._unread, self._unread_bytes = [], 0
+        self._unread, self._unread_bytes, self._is_paused = [], 0, False
         if self._inflater is None:
             return piece
         try:
-            return self._inflater.decompress(piece)
+            piece = self._inflater.decompress(piece)
+            if self._is_complete and not self._inflater.eof:
+                raise zlib.error("it ends too early")
+            return piece
         except zlib.error as error:
             self.abort(failure := BadAnswer(f"its compressed answer is damaged: {error}"))
             raise failure from None
@@ -87,12 +96,16 @@ class Connection(asyncio.Protocol):
     async def _more(self, silence: float | None) -> None:
         if self._failure:
             raise self._failure
-        self._waiter = self._loop.create_future()
+        self._waiter = waiter = self._loop.create_future()
         if silence is None:
-            await self._waiter
-        else:
-            async with asyncio.timeout(silence):
-                await self._waiter
+            await waiter
+            return
+        # After a blocked loop the timer is due before what came meanwhile is read, so that gets a turn first.
+        timer = self._loop.call_later(silence, self._loop.call_later, _ONE_TURN, _time_out, waiter)
+        try:
+            await waiter
+        finally:
+            timer.cancel()
 
     def _wake(self) -> None:
         if self._waiter and not self._waiter.done():
@@ -111,6 +124,9 @@ class Connection(asyncio.Protocol):
         except (HttpParserError, HttpParserUpgrade):
             self.abort(BadAnswer("its answer is not HTTP/1.1"))
         self._wake()
+
+    def eof_received(self) -> None:
+        self._keeps_alive = False
 
     def connection_lost(self, error: Exception | None) -> None:
         tells_its_length = b"content-length" in self.headers or b"transfer-encoding" in self.headers
@@ -135,16 +151,26 @@ class Connection(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         assert self._parser
-        if (status := self._parser.get_status_code()) >= 200:  # else the real one follows
-            self.status, self._keeps_alive = status, self._parser.should_keep_alive()
-            if self.headers.get(b"content-encoding", [b""])[0].lower() == b"gzip":
-                self._inflater = zlib.decompressobj(16 + zlib.MAX_WBITS)
+        if (status := self._parser.get_status_code()) < 200:
+            self.headers = {}  # an interim answer: the real one follows
+            return
+        is_refused_early = status >= 300 and self._is_request_large
+        self.status, self._keeps_alive = status, self._parser.should_keep_alive() and not is_refused_early
+        if self.headers.get(b"content-encoding", [b""])[0].lower() == b"gzip":
+            self._inflater = zlib.decompressobj(16 + zlib.MAX_WBITS)
 
     def on_body(self, piece: bytes) -> None:
         self._unread.append(piece)
-        if self._unread_bytes <= _MOST_UNREAD_BYTES < self._unread_bytes + len(piece):
-            self.transport.pause_reading()
         self._unread_bytes += len(piece)
+        # A whole answer is never paused: uvloop drops what it holds when a paused TLS connection ends.
+        if self._is_streamed and self._unread_bytes > _MOST_UNREAD_BYTES and not self._is_paused:
+            self._is_paused = True
+            self.transport.pause_reading()
 
     def on_message_complete(self) -> None:
-        self._is_complete = self.status != 0
+        self._is_complete = self.status != 0  # an interim answer has set none
+
+
+def _time_out(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_exception(TimeoutError())

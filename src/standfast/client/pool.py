@@ -17,11 +17,10 @@ _TIME_TO_CLOSE = 1.0
 class Siblings:
     """Connections that share a client certificate, and that lose our trust together."""
 
-    def __init__(self, route: Route, tls: ssl.SSLContext | None, all_open: set[Connection]) -> None:
+    def __init__(self, pool: "ConnectionPool", tls: ssl.SSLContext | None) -> None:
         self.tls = tls
         self.is_retired = False
-        self._route = route
-        self._all_open = all_open
+        self._pool = pool
         self._idle: list[tuple[float, Connection]] = []  # each with the end of its idle time, earliest first
         self._sweep: asyncio.TimerHandle | None = None
 
@@ -31,10 +30,7 @@ class Siblings:
             if connection.is_reusable and clock.now() < until:
                 return connection
             connection.abort()
-        connection = await self._route.connect(self.tls)
-        self._all_open.add(connection)
-        connection.closed.add_done_callback(lambda _: self._all_open.discard(connection))
-        return connection
+        return await self._pool.connect(self.tls)
 
     def give_back(self, connection: Connection) -> None:
         if self.is_retired or not connection.is_reusable:
@@ -62,9 +58,10 @@ class ConnectionPool:
     """Belongs to the event loop that first uses it."""
 
     def __init__(self, route: Route) -> None:
+        self.is_closed = False
         self._route = route
         self._open: set[Connection] = set()
-        self._current = Siblings(route, None, self._open)
+        self._current = Siblings(self, None)
         self._movable: set[asyncio.Timeout] = set()
 
     @contextlib.contextmanager
@@ -74,7 +71,7 @@ class ConnectionPool:
         """`may_move` is for an attempt that can be made again on a new connection: see `distrust_all`."""
         if tls is not self._current.tls or self._current.is_retired:
             self._current.retire()  # open connections still carry the previous client certificate
-            self._current = Siblings(self._route, tls, self._open)
+            self._current = Siblings(self, tls)
         siblings = self._current
         if timer and may_move:
             self._movable.add(timer)
@@ -87,6 +84,16 @@ class ConnectionPool:
         finally:
             self._movable.discard(timer)
 
+    async def connect(self, tls: ssl.SSLContext | None) -> Connection:
+        if not self.is_closed:
+            connection = await self._route.connect(tls)
+            if not self.is_closed:
+                self._open.add(connection)
+                connection.closed.add_done_callback(lambda _: self._open.discard(connection))
+                return connection
+            connection.abort()
+        raise ConnectionAbortedError("the client was closed")
+
     def distrust_all(self) -> None:
         """A watch is never silent by right, so any connection that is open now may be dead."""
         self._current.retire()
@@ -96,6 +103,7 @@ class ConnectionPool:
                 timer.reschedule(min(timer.when() or soon, soon))
 
     async def close(self) -> None:
+        self.is_closed = True
         self._current.retire()
         for connection in self._open:
             connection.abort()

@@ -2,24 +2,27 @@
 
 import asyncio
 import base64
+import contextlib
 import importlib.util
 import socket
 import ssl
 from collections.abc import Sequence
 
-import aiohappyeyeballs
 from yarl import URL
 
 from standfast.client.config import ClusterConfig
 from standfast.client.connection import Connection
+from standfast.client.host import Host
 from standfast.support.errors import UsageError
 
 _CONNECT_TIMEOUT = 10.0
-_HEAD_START = 0.25  # of each address of a host over the next
 
 
 class ProxyFailure(OSError):
-    """The proxy was not reached. Its cause says why."""
+    """The proxy was not reached."""
+
+    def __init__(self, reason: Exception) -> None:
+        self.reason = reason
 
 
 class ProxyRefusal(OSError):
@@ -32,10 +35,9 @@ class Route:
         self._server_name = config.tls_server_name or server.raw_host or ""
         self._proxy = proxy = URL(config.proxy_url) if config.proxy_url else None
         self._is_socks = proxy is not None and proxy.scheme == "socks5"
-        if self._is_socks and not importlib.util.find_spec("python_socks"):
-            raise UsageError(
-                "This cluster is reached through a SOCKS proxy. Install standfast with its `socks` extra."
-            )
+        if proxy and self._is_socks:
+            _check_socks(proxy)
+        self._first_hop = Host(proxy or server)
         # Without TLS there is no tunnel: the proxy reads each request, and so is told in each where it goes.
         self._is_forwarded = proxy is not None and not self._is_socks and server.scheme == "http"
         self._prefix = config.server if self._is_forwarded else server.raw_path.rstrip("/")
@@ -48,7 +50,7 @@ class Route:
     async def connect(self, tls: ssl.SSLContext | None) -> Connection:
         async with asyncio.timeout(_CONNECT_TIMEOUT):
             if self._proxy is None:
-                return await _over(await _socket_to(self._server), tls, self._server_name)
+                return await _over(await self._first_hop.connect(), tls, self._server_name)
             if self._is_socks:
                 return await _over(await self._socks_socket(self._proxy), tls, self._server_name)
             to_proxy = await self._reach(self._proxy, tls)
@@ -63,9 +65,9 @@ class Route:
     async def _reach(self, proxy: URL, tls: ssl.SSLContext | None) -> Connection:
         proxy_tls = (tls or ssl.create_default_context()) if proxy.scheme == "https" else None
         try:
-            return await _over(await _socket_to(proxy), proxy_tls, proxy.raw_host or "")
+            return await _over(await self._first_hop.connect(), proxy_tls, proxy.raw_host or "")
         except OSError as error:
-            raise ProxyFailure from error
+            raise ProxyFailure(error) from None
 
     async def _tunnel(self, to_proxy: Connection, tls: ssl.SSLContext) -> Connection:
         where = f"{self._server.host_subcomponent}:{self._server.port}"
@@ -74,10 +76,13 @@ class Route:
         if to_proxy.status >= 300:
             raise ProxyRefusal(f"HTTP {to_proxy.status}")
         connection = Connection()
-        transport = await asyncio.get_running_loop().start_tls(
-            to_proxy.transport, connection, tls, server_hostname=self._server_name.rstrip(".")
-        )
-        if transport is None:
+        transport = None
+        # If the proxy has hung up, asyncio raises one of these, and uvloop returns a transport with no TLS.
+        with contextlib.suppress(TypeError, AttributeError):
+            transport = await asyncio.get_running_loop().start_tls(
+                to_proxy.transport, connection, tls, server_hostname=self._server_name.rstrip(".")
+            )
+        if transport is None or transport.get_extra_info("cipher") is None:
             raise ConnectionResetError("the proxy closed its tunnel")
         connection.connection_made(transport)
         return connection
@@ -87,12 +92,12 @@ class Route:
         from python_socks.async_.asyncio import Proxy
 
         socks = Proxy(
-            ProxyType.SOCKS5, proxy.raw_host or "", proxy.port or 0, proxy.user, proxy.password, True
+            ProxyType.SOCKS5, proxy.raw_host or "", proxy.port or 0, proxy.user, proxy.password, rdns=True
         )
         try:
             return await socks.connect(self._server.raw_host or "", self._server.port or 0)
         except ProxyConnectionError as error:
-            raise ProxyFailure from error.__cause__
+            raise ProxyFailure(error.__cause__ if isinstance(error.__cause__, OSError) else error) from None
         except ProxyError as error:
             raise ProxyRefusal(str(error)) from None
 
@@ -110,16 +115,16 @@ def _head(lines: Sequence[str]) -> bytes:
     return "\r\n".join((*lines, "\r\n")).encode()
 
 
-async def _socket_to(url: URL) -> socket.socket:
-    host, port = url.raw_host, url.port
-    try:
-        try:
-            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
-        except socket.gaierror:  # a name, which takes a thread to look up
-            found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    except UnicodeError:
-        raise OSError(f"{host} is no host name") from None
-    return await aiohappyeyeballs.start_connection(found, happy_eyeballs_delay=_HEAD_START)
+def _check_socks(proxy: URL) -> None:
+    if not importlib.util.find_spec("python_socks"):
+        raise UsageError(
+            "This cluster is reached through a SOCKS proxy. Install standfast with its `socks` extra."
+        )
+    if not all(part.isascii() and len(part) <= 255 for part in (proxy.user or "", proxy.password or "")):
+        raise UsageError(
+            "A SOCKS proxy's user name and password can each have at most 255 characters, all of them ASCII. "
+            "Change them in the proxy's URL."
+        )
 
 
 async def _over(opened: socket.socket, tls: ssl.SSLContext | None, name: str) -> Connection:

@@ -47,7 +47,9 @@ class Transport:
         self._warned: set[bytes] = set()
 
     async def close(self) -> None:
-        await self._pool.close()
+        """Ends the requests that have begun. Later ones get new connections."""
+        pool, self._pool = self._pool, ConnectionPool(self._route)
+        await pool.close()
 
     async def send(self, request: Request) -> bytes:
         """The body of a successful answer, within `request.timeout` seconds for all attempts together."""
@@ -64,13 +66,14 @@ class Transport:
     async def _send(self, request: Request) -> bytes:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + request.timeout
+        pool = self._pool
         failures = 0
         has_renewed = False
         # A write that may not arrive twice waits out its deadline, after which it can no longer land.
         may_move = request.repeatable and request.attempts > 1
         while True:
             try:
-                return await self._attempt(request, deadline, may_move)
+                return await self._attempt(pool, request, deadline, may_move)
             except _Retry as retry:
                 may_move = may_move and not retry.was_silent  # the server may just be slow
                 if retry.error.status == 401:
@@ -85,7 +88,9 @@ class Transport:
                     raise retry.error from None
             await asyncio.sleep(pause)
 
-    async def _attempt(self, request: Request, deadline: float, may_move: bool) -> bytes:
+    async def _attempt(
+        self, pool: ConnectionPool, request: Request, deadline: float, may_move: bool
+    ) -> bytes:
         if request.gate:
             request.gate.check()
         silence = _FIRST_READ_SILENCE if may_move and request.body is None else None
@@ -93,7 +98,7 @@ class Transport:
         try:
             async with asyncio.timeout_at(deadline) as timer, self._slots:
                 credentials = await self._credentials(request)
-                with self._pool.attempt(credentials.tls, timer, may_move=may_move) as connections:
+                with pool.attempt(credentials.tls, timer, may_move=may_move) as connections:
                     connection = await self._ask(connections, credentials, request, silence)
                     status, headers = connection.status, connection.headers
                     try:
@@ -109,6 +114,8 @@ class Transport:
             answered = refusal.is_final
             raise self._refused(request, refusal, headers, credentials)
         except OSError as error:
+            if pool.is_closed:
+                raise Unavailable(f"Cannot {request.action}: the client was closed meanwhile.") from None
             failure = self._unreachable(request, error)
             if request.in_flight and not request.repeatable:
                 raise failure from None
@@ -122,11 +129,14 @@ class Transport:
 
         Only refused credentials earn a second attempt.
         """
+        pool = self._pool
         for has_renewed in (False, True):
             try:
                 credentials = await self._credentials(request)
-                with self._pool.attempt(credentials.tls) as connections:
-                    connection = await self._ask(connections, credentials, request, request.timeout)
+                with pool.attempt(credentials.tls) as connections:
+                    connection = await self._ask(
+                        connections, credentials, request, request.timeout, is_streamed=True
+                    )
                     try:
                         self._note(request, connection.status, connection.headers)
                         if connection.status >= 300:
@@ -143,7 +153,7 @@ class Transport:
                     raise retry.error from None
             except OSError as error:
                 if isinstance(error, TimeoutError):
-                    self._pool.distrust_all()
+                    pool.distrust_all()
                 raise self._unreachable(request, error) from None
 
     async def _credentials(self, request: Request) -> Credentials:
@@ -153,17 +163,23 @@ class Transport:
             raise Forbidden(f"Cannot {request.action}: {error}") from None
 
     async def _ask(
-        self, connections: Siblings, credentials: Credentials, request: Request, silence: float | None
+        self,
+        connections: Siblings,
+        credentials: Credentials,
+        request: Request,
+        silence: float | None,
+        *,
+        is_streamed: bool = False,
     ) -> Connection:
         """A connection on which the answer has begun. The caller gives it back."""
         message = self._message(credentials, request)
         # A server may close an idle connection just as it is used, which should cost no attempt.
-        may_resend = request.repeatable and request.method != "PATCH"
+        may_resend = request.repeatable
         while True:
             connection = await connections.take()
             try:
                 request.take_off()
-                connection.send(message)
+                connection.send(message, is_streamed=is_streamed)
                 await connection.read_head(silence)
             except BaseException as error:
                 connections.give_back(connection)
@@ -199,8 +215,9 @@ class Transport:
     def _unreachable(self, request: Request, error: Exception) -> Unavailable:
         self.answers[request.method, "<error>"] += 1
         server = self.config.server
-        is_proxy = isinstance(error, ProxyFailure)
-        who, reason = (f"the proxy for {server}", error.__cause__ or error) if is_proxy else (server, error)
+        who, reason = server, error
+        if isinstance(error, ProxyFailure):
+            who, reason = f"the proxy for {server}", error.reason
         if isinstance(error, TimeoutError):
             cause = f"{server} did not answer in time"
         elif isinstance(reason, ssl.SSLCertVerificationError):
