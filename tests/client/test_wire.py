@@ -229,24 +229,30 @@ def test_a_blocked_loop_is_not_taken_for_a_silent_server(run, tmp_path):
         connection.sendall(b"{}\n")
         has_ended.wait(20)
 
-    def block():
+    def block():  # in answer to a socket, after which uvloop runs its timers first
+        asyncio.get_running_loop().remove_reader(readable)
         is_blocked.set()
         time.sleep(1.2)  # the fault itself
 
     async def check(transport):
         try:
             async with transport.stream(Request("GET", "/", "watch it", 1)) as lines:
-                asyncio.get_running_loop().call_soon(block)
+                asyncio.get_running_loop().add_reader(readable, block)
                 assert [line async for line in lines] == [b"{}"]
         finally:
             await transport.close()
             has_ended.set()
 
-    with served_from_a_thread(tmp_path, serve) as transport:
+    readable, other_end = socket.socketpair()
+    other_end.close()
+    with readable, served_from_a_thread(tmp_path, serve) as transport:
         run(check(transport))
 
 
-def test_a_long_answer_survives_a_hang_up_with_no_goodbye(run, tmp_path):
+@pytest.mark.parametrize("size", [300_000, 520_000, 800_000])
+def test_a_long_answer_survives_a_hang_up_with_no_goodbye(run, tmp_path, size):
+    body = BODY[:size]
+
     async def check(transport):
         sending = asyncio.create_task(transport.send(Request("GET", "/", "get it", 20, attempts=1)))
         while not sending.done():
@@ -255,8 +261,8 @@ def test_a_long_answer_survives_a_hang_up_with_no_goodbye(run, tmp_path):
         await transport.close()
         return sending.result()
 
-    with served_from_a_thread(tmp_path, lambda connection: connection.sendall(whole(BODY))) as transport:
-        assert run(check(transport)) == BODY
+    with served_from_a_thread(tmp_path, lambda connection: connection.sendall(whole(body))) as transport:
+        assert run(check(transport)) == body
 
 
 def test_a_connection_that_refused_a_large_request_early_is_not_used_again(against):
@@ -269,13 +275,18 @@ def test_a_connection_that_refused_a_large_request_early_is_not_used_again(again
 
 
 @pytest.mark.parametrize("has_arrived", [True, False], ids=["after it was sent", "while it connects"])
-def test_closing_ends_a_request_for_good_and_spares_later_ones(against, has_arrived):
+def test_closing_ends_a_request_for_good_and_spares_later_ones(against, has_arrived, monkeypatch):
+    connect, connecting = host.Host.connect, []
+    monkeypatch.setattr(host.Host, "connect", lambda to: connecting.append(to) or connect(to))
+
     @against(*[[]] * has_arrived, [whole(b"{}")])
     async def check(server):
         sending = asyncio.create_task(server.transport.send(Request("GET", "/", "get it", 20)))
-        await (eventually(lambda: server.asked) if has_arrived else asyncio.sleep(0))
+        async with asyncio.timeout(20):
+            while not (server.asked if has_arrived else connecting):
+                await asyncio.sleep(0)  # a handshake takes several turns
         await server.transport.close()
-        with pytest.raises(Unavailable, match="the client was closed"):
+        with pytest.raises(Unavailable, match="the client was closed meanwhile"):
             await sending
         assert len(server.asked) == has_arrived
         assert await server.get() == b"{}"
@@ -310,14 +321,15 @@ def test_connections_share_a_look_up_until_it_is_old_or_has_failed(run, monkeypa
         run(check(host.Host(URL(f"https://cluster.test:{listener.getsockname()[1]}"))))
 
 
-def test_a_proxy_that_agrees_and_hangs_up_is_an_error(run, tmp_path):
+@pytest.mark.parametrize("hang_up", ["close", "abort"])
+def test_a_proxy_that_agrees_and_hangs_up_is_an_error(run, tmp_path, hang_up):
     (tmp_path / "ca.crt").write_bytes(ROOT.certificate)
     tls = Issued("proxy", ROOT, hosts=["127.0.0.1"]).server_context(tmp_path)
 
     async def agree(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        writer.close()
+        getattr(writer.transport, hang_up)()
 
     async def check():
         async with await asyncio.start_server(agree, "127.0.0.1", 0, ssl=tls) as proxy:
