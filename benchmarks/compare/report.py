@@ -11,7 +11,7 @@ _MET = {True: "met", False: "NOT MET", None: "not measured"}
 
 # The chart does not know its background, so these have a contrast of 3.5 or more on white and near-black.
 _INK, _OURS, _THEIRS = "#747c87", "#2f7de1", "#80868f"
-_WIDTH, _BAR_LEFT, _BAR_WIDTH, _LINE = 560, 115, 340, 20
+_WIDTH, _BAR_LEFT, _BAR_WIDTH, _LINE = 590, 145, 340, 20
 
 
 def as_text(results: Results) -> str:
