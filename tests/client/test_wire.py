@@ -13,11 +13,12 @@ import pytest
 import uvloop
 from yarl import URL
 
-from standfast.client import ApiError, Unavailable, host, pool
+from standfast.client import ApiError, Forbidden, Unavailable, host, pool
 from standfast.client.config import load_config
 from standfast.client.request import Request
 from standfast.client.transport import Transport
 from standfast.support.errors import UsageError
+from standfast.testing._ports import unused_port
 from standfast.testing._replica import eventually
 from tests.config.certificates import Issued
 from tests.harness.proxy import kubeconfig_for
@@ -232,11 +233,11 @@ def test_a_blocked_loop_is_not_taken_for_a_silent_server(run, tmp_path):
     def block():  # in answer to a socket, after which uvloop runs its timers first
         asyncio.get_running_loop().remove_reader(readable)
         is_blocked.set()
-        time.sleep(1.2)  # the fault itself
+        time.sleep(3.2)  # the fault itself
 
     async def check(transport):
         try:
-            async with transport.stream(Request("GET", "/", "watch it", 1)) as lines:
+            async with transport.stream(Request("GET", "/", "watch it", 3)) as lines:
                 asyncio.get_running_loop().add_reader(readable, block)
                 assert [line async for line in lines] == [b"{}"]
         finally:
@@ -292,33 +293,39 @@ def test_closing_ends_a_request_for_good_and_spares_later_ones(against, has_arri
         assert await server.get() == b"{}"
 
 
-def test_connections_share_a_look_up_until_it_is_old_or_has_failed(run, monkeypatch):
+@pytest.mark.parametrize("trouble", ["fails", "hangs", "is out of date"])
+def test_connections_share_a_look_up_but_not_its_trouble(run, monkeypatch, trouble):
     async def look_up(name, port, **_):
         if name == "cluster.test":  # uvloop also passes numbers through here
             asked.append(name)
-        if len(asked) == 1:
-            raise socket.gaierror("not now")
+            if len(asked) == 1:
+                if trouble == "fails":
+                    raise socket.gaierror("not now")
+                if trouble == "hangs":
+                    times.append(2.0)
+                    await asyncio.Future()
+                port = unused_port()
         return socket.getaddrinfo("127.0.0.1", port, type=socket.SOCK_STREAM)
-
-    async def connect(to, times):
-        for opened in await asyncio.gather(*(to.connect() for _ in range(times))):
-            opened.close()
 
     async def check(to):
         asyncio.get_running_loop().getaddrinfo = look_up
-        with pytest.raises(OSError, match="not now"):
-            await to.connect()
-        await connect(to, 20)
-        await connect(to, 1)
+        with pytest.raises(OSError):
+            await asyncio.wait_for(to.connect(), 0.1 if trouble == "hangs" else 20)
+        for opened in await asyncio.wait_for(asyncio.gather(*(to.connect() for _ in range(20))), 20):
+            opened.close()
         assert len(asked) == 2
-        later = host.clock.now() + 11
-        monkeypatch.setattr(host.clock, "now", lambda: later)
-        await connect(to, 1)
-        assert len(asked) == 3
 
-    asked = []
+    asked, times = [], [0.0]
+    monkeypatch.setattr(host.clock, "now", lambda: times[-1])
     with socket.create_server(("127.0.0.1", 0)) as listener:
         run(check(host.Host(URL(f"https://cluster.test:{listener.getsockname()[1]}"))))
+
+
+def test_a_refusal_with_no_body_to_decompress_keeps_its_status(against):
+    @against([whole(b"", "Content-Encoding: gzip", status="403 Forbidden")])
+    async def check(server):
+        with pytest.raises(Forbidden):
+            await server.get()
 
 
 @pytest.mark.parametrize("hang_up", ["close", "abort"])

@@ -156,10 +156,10 @@ class Connection(asyncio.Protocol):
             return
         is_refused_early = status >= 300 and self._is_request_large
         self.status, self._keeps_alive = status, self._parser.should_keep_alive() and not is_refused_early
-        if self.headers.get(b"content-encoding", [b""])[0].lower() == b"gzip":
-            self._inflater = zlib.decompressobj(16 + zlib.MAX_WBITS)
 
     def on_body(self, piece: bytes) -> None:
+        if self._inflater is None and self.headers.get(b"content-encoding", [b""])[0].lower() == b"gzip":
+            self._inflater = zlib.decompressobj(16 + zlib.MAX_WBITS)  # not earlier: no body is no damage
         self._unread.append(piece)
         self._unread_bytes += len(piece)
         # A whole answer is never paused: uvloop drops what it holds when a paused TLS connection ends.

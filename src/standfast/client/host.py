@@ -11,7 +11,7 @@ from yarl import URL
 from standfast.support import clock
 
 _HEAD_START = 0.25  # of each address of a host over the next
-_ADDRESSES_LAST = 10.0
+_SHARED_FOR = 2.0  # short, so that a look-up which hangs or is out of date does not cost a lock
 
 _Addresses = Sequence[aiohappyeyeballs.AddrInfoType]
 
@@ -22,14 +22,17 @@ class Host:
     def __init__(self, url: URL) -> None:
         self._name, self._port = url.raw_host, url.port
         self._lookup: asyncio.Task[_Addresses] | None = None
-        self._good_until = 0.0
+        self._shared_until = 0.0
 
     async def connect(self) -> socket.socket:
         try:
             addresses = await self._addresses()
+            return await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_HEAD_START)
         except UnicodeError:
             raise OSError(f"{self._name} is no host name") from None
-        return await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_HEAD_START)
+        except OSError:
+            self._lookup = None  # the name may lead elsewhere by now
+            raise
 
     async def _addresses(self) -> _Addresses:
         try:
@@ -42,13 +45,10 @@ class Host:
     def _shared_lookup(self) -> asyncio.Task[_Addresses]:
         loop = asyncio.get_running_loop()
         lookup = self._lookup
-        if not lookup or lookup.get_loop() is not loop or (lookup.done() and clock.now() >= self._good_until):
+        if not lookup or lookup.get_loop() is not loop or clock.now() >= self._shared_until:
             asking = loop.getaddrinfo(self._name, self._port, type=socket.SOCK_STREAM)
             # Outside the caller's context, or a pass would have to wait for that thread as for its own.
             self._lookup = lookup = loop.create_task(asking, context=contextvars.Context())
-            lookup.add_done_callback(self._note_age)
+            self._shared_until = clock.now() + _SHARED_FOR
+            lookup.add_done_callback(lambda done: done.cancelled() or done.exception())  # all may have left
         return lookup
-
-    def _note_age(self, lookup: asyncio.Task[_Addresses]) -> None:
-        has_failed = lookup.cancelled() or lookup.exception()
-        self._good_until = 0.0 if has_failed else clock.now() + _ADDRESSES_LAST

@@ -47,7 +47,7 @@ class Transport:
         self._warned: set[bytes] = set()
 
     async def close(self) -> None:
-        """Ends the requests that have begun. Later ones get new connections."""
+        """A `send` that is under way sends nothing more, and fails. Later ones get new connections."""
         pool, self._pool = self._pool, ConnectionPool(self._route)
         await pool.close()
 
