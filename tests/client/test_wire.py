@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import dataclasses
+import gc
 import gzip
 import json
 import socket
+import ssl
 import threading
 import time
 
@@ -348,3 +350,17 @@ def test_a_proxy_that_agrees_and_hangs_up_is_an_error(run, tmp_path, hang_up):
             await transport.close()
 
     run(check())
+
+
+def test_an_error_that_is_kept_does_not_keep_its_connections_buffers(against):
+    def tls_objects():
+        gc.collect()
+        return sum(isinstance(each, ssl.SSLObject) and not each.server_side for each in gc.get_objects())
+
+    @against([whole(b"{}")[:-1], HANG_UP])
+    async def check(server):
+        before = tls_objects()
+        with pytest.raises(Unavailable) as kept:
+            await server.get()
+        await eventually(lambda: tls_objects() <= before, "the buffers to be freed", timeout=5)
+        assert kept.value.__traceback__

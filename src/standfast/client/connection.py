@@ -135,6 +135,7 @@ class Connection(asyncio.Protocol):
         if self._failure is None:
             self._failure = error if isinstance(error, OSError) else ConnectionResetError("it hung up")
         self._parser = None  # which refers back to this
+        self.transport = asyncio.Transport()  # a traceback may keep this, but need not keep TLS's buffers
         self._wake()
         if not self.closed.done():
             self.closed.set_result(None)
