@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import uuid
+from collections import OrderedDict
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from standfast import Client
 from standfast.deploy.crds import crds_for
 from standfast.deploy.install import install_crds
+from standfast.support import redaction
 from standfast.testing import ControlPlane
 from tests.harness.audit import Writes
 from tests.harness.fleet import Fleet
@@ -28,6 +30,15 @@ AUDIT_POLICY = {
     "omitStages": ["RequestReceived", "ResponseStarted", "Panic"],
     "rules": [{"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]}],
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_secrets():
+    """The process masks each secret that it has met. One file's must not garble another's messages."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(redaction, "_spellings", OrderedDict())
+        patch.setattr(redaction, "_characters", 0)
+        yield
 
 
 @pytest.fixture(scope="session")
