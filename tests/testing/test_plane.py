@@ -75,7 +75,6 @@ def test_credentials_are_private(plane):
     commands = "\n".join(descendants(os.getpid()).values())
     assert "--token-auth-file" in commands
     assert plane.token not in commands
-    assert plane.token not in redact(f"Bearer {plane.token}")
 
 
 def test_a_lost_race_for_the_port_and_a_hostile_environment_are_survived(monkeypatch):
@@ -86,6 +85,7 @@ def test_a_lost_race_for_the_port_and_a_hostile_environment_are_survived(monkeyp
         monkeypatch.setattr(_plane, "unused_port", lambda: ports.pop() if ports else free_port())
         with ControlPlane() as plane:
             assert not ports
+            assert plane.token not in redact(f"Bearer {plane.token}")
             assert get(plane, "/api/v1/namespaces/default", token=plane.token) == 200
             with pytest.raises(UsageError, match="already running"):
                 plane.start()
