@@ -116,6 +116,11 @@ def test_server_addresses(kubeconfig, cluster, server):
     assert load_config(kubeconfig(cluster)).server == server
 
 
+def test_compression_can_be_turned_off(kubeconfig):
+    assert not load_config(kubeconfig()).disable_compression
+    assert load_config(kubeconfig({"disable-compression": True})).disable_compression
+
+
 async def test_no_credentials_travel_over_plain_http(kubeconfig):
     config = load_config(kubeconfig({"server": "http://cluster.test"}, {"token": "private", "as": "jane"}))
     credentials = await config.authenticator.current()

@@ -35,6 +35,8 @@ class ClusterConfig:
     """The http, https or socks5 proxy for this server. It may hold a password."""
     in_cluster: bool
     authenticator: Authenticator = field(repr=False)
+    disable_compression: bool = False
+    """Whether to ask for answers that are not compressed."""
 
 
 def load_config(
@@ -107,6 +109,7 @@ def _assemble(cluster: Cluster, user: User, namespace: str, *, in_cluster: bool)
         proxy_url=choose_proxy(server, cluster.proxy_url.strip()),
         in_cluster=in_cluster,
         authenticator=Authenticator(source),
+        disable_compression=cluster.disable_compression,
     )
 
 
