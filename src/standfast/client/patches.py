@@ -1,129 +1,131 @@
-"""Carrying an edit made through a class over to the stored object, which may hold more."""
+"""Carrying an edit over to the stored object, which may hold more, or have changed meanwhile."""
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
+from standfast.client import list_items
 from standfast.kinds._wire import Json
-
-# Fields by which Kubernetes usually tells the items of a list apart.
-_ITEM_KEYS = ("name", "type", "key", "uid", "containerPort", "port", "mountPath", "ip")
 
 
 class AmbiguousEdit(Exception):
     """A list item may stem from either of two stored ones, which differ in what the class does not know."""
 
 
-def replay(before: Any, after: Any, onto: Any, *, unchanged: bool = False, strict: bool = False) -> Any:
-    """Makes the change from `before` to `after` in `onto`, keeping what neither of them knows.
+def replay(
+    before: Any, after: Any, onto: Any, *, unchanged: bool = False, strict: bool = False, stored: Any = None
+) -> Any:
+    """Makes the change from `before` to `after` in `onto`. Others' changes stay, unless they clash.
 
     `unchanged` says that `before` was read from this very `onto`, so that their lists line up.
     With that, `strict` raises `AmbiguousEdit` rather than guess which item of a list was removed.
+
+    `stored` is the earlier version that `before` was read from. Only it can tell a class's default from what
+    others have removed since, and a field that the class does not know from one that they have added.
     """
+    if unchanged:
+        return _carry(before, after, onto, strict)
+    if stored is None:
+        return _merge(before, after, onto, is_exact=False)
+    return _merge(stored, _carry(before, after, stored, strict=False), onto, is_exact=True)
+
+
+def _carry(before: Any, after: Any, onto: Any, strict: bool) -> Any:
+    """`before` is `onto` as a class sees it."""
     if _is_same_json(before, after):
         return onto
     if isinstance(before, dict) and isinstance(after, dict) and isinstance(onto, dict):
-        merged = {key: value for key, value in onto.items() if key in after or key not in before}
+        carried = {key: value for key, value in onto.items() if key in after or key not in before}
         for key, value in after.items():
             if key in before and key in onto:
-                merged[key] = replay(before[key], value, onto[key], unchanged=unchanged, strict=strict)
+                carried[key] = _carry(before[key], value, onto[key], strict)
             elif key not in before or before[key] != value:
-                merged[key] = value
-        return merged
-    if isinstance(before, list) and isinstance(after, list) and isinstance(onto, list):
-        return after if before == onto else _replay_items(before, after, onto, unchanged, strict)
+                carried[key] = value
+        return carried
+    if isinstance(before, list) and isinstance(after, list) and isinstance(onto, list) and before != onto:
+        return _carry_items(before[: len(onto)], after, onto, strict)
     return after
 
 
-def _replay_items(
-    before: list[Any], after: list[Any], onto: list[Any], unchanged: bool, strict: bool
-) -> list[Any]:
+def _carry_items(before: list[Any], after: list[Any], onto: list[Any], strict: bool) -> list[Any]:
     """`after` decides which items there are; each keeps the unknown fields of the item it came from."""
-    origins = _pair(after, before, _ORIGIN_RULES)
-    removed = set(range(len(before))) - set(origins.values()) if strict and unchanged else ()
-    if unchanged:
-        places = {position: position for position in range(len(onto))}
-    else:
-        places = _pair(before, onto, (_share_identity, _are_related))
-    merged = []
-    for position, item in enumerate(after):
-        if (origin := origins.get(position)) is not None and origin in places:
-            kept = replay(before[origin], item, onto[places[origin]], unchanged=unchanged, strict=strict)
-            for rival in removed:
-                is_as_close = _distance(item, before[rival]) <= _distance(item, before[origin])
-                if is_as_close and replay(before[rival], item, onto[rival], unchanged=True) != kept:
-                    raise AmbiguousEdit
-            item = item | kept if isinstance(item, dict) and not unchanged else kept
-        merged.append(item)
+    origins = list_items.origins(after, before)
+    carried = list(after)
+    for position, origin in origins.items():
+        carried[position] = _carry(before[origin], after[position], onto[origin], strict)
+    for position, rival in list_items.rivals(after, before, origins, onto) if strict else ():
+        if _carry(before[rival], after[position], onto[rival], strict=False) != carried[position]:
+            raise AmbiguousEdit
+    return carried
+
+
+def _merge(base: Any, ours: Any, theirs: Any, is_exact: bool) -> Any:
+    """Three ways. `None` stands for what is absent. Unless `is_exact`, `base` is only a class's view."""
+    if _is_same_json(base, ours):
+        return theirs
+    if _is_same_json(base, theirs) or (not is_exact and (ours is None or theirs is None)):
+        return ours
+    shape = type(theirs if ours is None else ours)
+    if shape not in (dict, list) or not isinstance(theirs, shape | None):
+        return ours
+    sides: list[Any] = [each if isinstance(each, shape) else shape() for each in (base, ours, theirs)]
+    merged = (_merge_fields if shape is dict else _merge_items)(sides[0], sides[1], sides[2], is_exact)
+    if ours is None:
+        return merged or None
+    if theirs is None and shape is dict and any(key in sides[0] for key in merged):
+        return ours  # we edited what they removed, and a part of it may not be valid alone
+    return merged if merged or theirs is not None else None
+
+
+def _merge_fields(base: Json, ours: Json, theirs: Json, is_exact: bool) -> Json:
+    merged = dict(theirs)
+    for key in ours | base:
+        if key in base and key in ours and _is_same_json(base[key], ours[key]):
+            continue
+        merged[key] = _merge(base.get(key), ours.get(key), theirs.get(key), is_exact)
+        if merged[key] is None and ours.get(key, ...) is not None:
+            del merged[key]
     return merged
 
 
-def _pair(items: list[Any], others: list[Any], rules: Iterable[Callable[[Any, Any], bool]]) -> dict[int, int]:
-    """From positions in `items` to those in `others`: by the first rule that fits, the most alike first."""
-    pairs: dict[int, int] = {}
-    unused = {at: other for at, other in enumerate(others) if isinstance(other, dict | list)}
-    for fits in rules:
-        candidates = sorted(
-            (-_likeness(item, other), abs(position - at), position, at)
-            for position, item in enumerate(items)
-            if position not in pairs
-            for at, other in unused.items()
-            if type(item) is type(other) and fits(item, other)
-        )
-        for *_, position, at in candidates:
-            if position not in pairs and at in unused:
-                pairs[position] = at
-                del unused[at]
-    return pairs
+def _merge_items(base: list[Any], ours: list[Any], theirs: list[Any], is_exact: bool) -> list[Any]:
+    origins = list_items.versions(ours, base)
+    places = {origin: place for place, origin in list_items.versions(theirs, base).items()}
+    merged = dict(enumerate(theirs))
+    for origin in places.keys() - origins.values():
+        if list_items.is_surely_same(base[origin], theirs[places[origin]]):
+            del merged[places[origin]]
+
+    our_places = {position: places[origin] for position, origin in origins.items() if origin in places}
+    for position, place in our_places.items():
+        merged[place] = _merge(base[origins[position]], ours[position], theirs[place], is_exact)
+    added = [  # an item that we edited comes back if they removed it
+        position
+        for position, item in enumerate(ours)
+        if position not in our_places
+        and not (position in origins and _is_same_json(base[origins[position]], item))
+    ]
+    twins = list_items.added_twice(ours, added, theirs, sorted(merged.keys() - our_places.values()))
+    for position in added:
+        place = our_places[position] = twins.get(position, len(theirs) + position)
+        merged[place] = _merge(None, ours[position], merged.get(place), is_exact=False)
+
+    our_order = [our_places[position] for position in sorted(our_places)]
+    their_order = [place for place in range(len(theirs)) if place in merged]
+    # Their order stays unless we changed it. Only the stored version shows that for certain.
+    kept = [origins[at] if is_exact else our_places[at] for at in sorted(origins.keys() & our_places)]
+    order = _woven(their_order, our_order) if kept == sorted(kept) else _woven(our_order, their_order)
+    return [merged[place] for place in order]
 
 
-def _are_equal(one: Any, other: Any) -> bool:
-    return bool(one == other)
-
-
-def _share_identity(one: Any, other: Any) -> bool:
-    key = _identifying_key(one)
-    return key is not None and key in other and one[key] == other[key]
-
-
-def _are_alike(one: Any, other: Any) -> bool:
-    """An item with another name is the same item only if nothing else changed."""
-    keys = {_identifying_key(one), _identifying_key(other)} - {None}
-    if keys:
-        one, other = ({key: value for key, value in each.items() if key not in keys} for each in (one, other))
-        return bool(one) and one == other
-    return _likeness(one, other) > 0
-
-
-def _both_lack_identity(one: Any, other: Any) -> bool:
-    return _identifying_key(one) is None and _identifying_key(other) is None
-
-
-_ORIGIN_RULES = (_are_equal, _share_identity, _are_alike, _both_lack_identity)
-
-
-def _distance(item: Any, other: Any) -> tuple[int, int]:
-    """Orders the possible origins of an item as `_pair` does, but for their position."""
-    for rank, fits in enumerate(_ORIGIN_RULES):
-        if type(item) is type(other) and fits(item, other):
-            return rank, -_likeness(item, other)
-    return len(_ORIGIN_RULES), 0
-
-
-def _are_related(known: Any, stored: Any) -> bool:
-    return _identifying_key(known) not in stored and (not known or _likeness(known, stored) > 0)
-
-
-def _identifying_key(item: Any) -> str | None:
-    return next((key for key in _ITEM_KEYS if key in item), None) if isinstance(item, dict) else None
-
-
-def _likeness(one: Any, other: Any) -> int:
-    """How many values the two have in common."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return sum(_likeness(value, other[key]) for key, value in one.items() if key in other)
-    if isinstance(one, list) and isinstance(other, list):
-        return sum(map(_likeness, one, other))
-    return int(one == other)
+def _woven(leading: list[int], other: list[int]) -> list[int]:
+    """`leading`, with what only `other` has put before the item that it precedes there, or at the end."""
+    ahead_of: dict[int, list[int]] = {each: [] for each in leading}
+    waiting: list[int] = []
+    for each in other:
+        if each in ahead_of:
+            ahead_of[each], waiting = waiting, []
+        else:
+            waiting.append(each)
+    return [each for last, ahead in ahead_of.items() for each in (*ahead, last)] + waiting
 
 
 def _is_same_json(one: Any, other: Any) -> bool:
