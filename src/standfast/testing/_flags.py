@@ -10,6 +10,7 @@ from standfast.testing._credentials import Credentials
 LOOPBACK = "127.0.0.1"
 NODE = "local"
 NODE_GRACE = 30
+ETCD_DATA = "etcd"
 
 # etcd has no authentication, so it gets no port, only sockets in the private folder. It wants their names
 # shaped as host:port. They are relative because a socket's path is limited to about 100 bytes.
@@ -20,7 +21,7 @@ _ETCD_PEER_URL = "unix://etcd-peers:0"
 
 def etcd() -> list[str]:
     return [
-        "--data-dir=etcd",
+        f"--data-dir={ETCD_DATA}",
         f"--listen-client-urls={_ETCD_URL}",
         f"--advertise-client-urls={_ETCD_URL}",
         f"--listen-peer-urls={_ETCD_PEER_URL}",

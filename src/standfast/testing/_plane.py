@@ -2,8 +2,11 @@
 
 import http.client
 import os
+import shutil
+import signal
 import ssl
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -107,10 +110,39 @@ class ControlPlane:
     def restart_apiserver(self) -> None:
         """Kills it, and returns once a new one is ready at the same address. The data stays."""
         self.check()
-        old = next(each for each in self._components if each.name == "kube-apiserver")
-        self._components.remove(old)
-        old.process.kill()
+        self._kill("kube-apiserver")
         self._launch_apiserver(self._folder)
+
+    def _snapshot_etcd(self) -> Path:
+        """A backup for `_restore_etcd`. It goes with the rest of the data."""
+        self.check()
+        etcd = next(each for each in self._components if each.name == "etcd").process
+        snapshot = Path(tempfile.mkdtemp(prefix="snapshot-", dir=self._folder.path))
+        # A copy of a halted etcd is as good as one after a crash, and needs none of its changing tools.
+        os.kill(etcd.pid, signal.SIGSTOP)
+        try:
+            shutil.copytree(self._folder.path / _flags.ETCD_DATA, snapshot, dirs_exist_ok=True)
+        finally:
+            os.kill(etcd.pid, signal.SIGCONT)
+        return snapshot
+
+    def _restore_etcd(self, snapshot: Path, *, restart_others: bool = True) -> None:
+        """Goes back to a snapshot, with no revision bump. The address and the credentials stay.
+
+        Kubernetes asks that its components be restarted. Without that, their caches keep the lost history.
+        """
+        self.check()
+        if restart_others:
+            self._kill("kube-scheduler", "kube-controller-manager", "kube-apiserver")
+        self._kill("etcd")
+        shutil.rmtree(self._folder.path / _flags.ETCD_DATA)
+        shutil.copytree(snapshot, self._folder.path / _flags.ETCD_DATA)
+        self._start_etcd(self._folder)
+        if restart_others:
+            self._launch_apiserver(self._folder)
+            self._start_controllers(self._folder)
+        else:
+            self._await(self._components[-1], self._probe("/api/v1/namespaces/default"))
 
     def stop(self) -> None:
         """Ends every component and removes the data. Does nothing if none is running."""
@@ -140,12 +172,20 @@ class ControlPlane:
     def _start_components(self) -> None:
         self._folder = folder = self._teardown.enter_context(ScratchFolder("standfast-cluster-"))
         self._issued = credentials = Credentials(folder.path)
-
-        etcd = self._launch("etcd", _flags.etcd(), folder)
-        self._await(etcd, (folder.path / _flags.ETCD_SOCKET).exists)
+        self._start_etcd(folder)
         self._start_apiserver(folder)
         credentials.write_kubeconfig(self.server)
+        self._start_controllers(folder)
+        if self._with_node:
+            self._start_node(folder)
 
+    def _start_etcd(self, folder: ScratchFolder) -> None:
+        socket = folder.path / _flags.ETCD_SOCKET
+        socket.unlink(missing_ok=True)  # a killed etcd leaves it behind
+        self._await(self._launch("etcd", _flags.etcd(), folder), socket.exists)
+
+    def _start_controllers(self, folder: ScratchFolder) -> None:
+        credentials = self._credentials
         first_writes: dict[Component, str] = {}
         if self._with_controller_manager:
             manager = self._launch("kube-controller-manager", _flags.controller_manager(credentials), folder)
@@ -157,8 +197,6 @@ class ControlPlane:
             )
         for component, path in first_writes.items():
             self._await(component, self._probe(path))
-        if self._with_node:
-            self._start_node(folder)
 
     def _start_node(self, folder: ScratchFolder) -> None:
         state = self._teardown.enter_context(ScratchFolder("standfast-node-"))
@@ -201,6 +239,11 @@ class ControlPlane:
         self._teardown.callback(component.process.kill)
         self._components.append(component)
         return component
+
+    def _kill(self, *names: str) -> None:
+        for component in [each for each in self._components if each.name in names]:
+            self._components.remove(component)
+            component.process.kill()
 
     def _await(self, component: Component, is_ready: Callable[[], bool]) -> None:
         deadline = now() + _START_TIMEOUT
