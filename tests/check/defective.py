@@ -8,7 +8,7 @@ from pathlib import Path
 
 from standfast import Operator
 from standfast.cache.informer import Informer
-from standfast.client import api, follow
+from standfast.client import follow, watch
 from standfast.client.errors import Expired, KindNotServed, Unavailable
 from standfast.client.transport import Transport
 from standfast.kinds import ObjectMeta
@@ -21,7 +21,7 @@ from standfast.reconcile import queue
 from tests.harness.widgets import Widget
 
 DEFECT = Path(os.environ["DEFECT_FILE"]).read_text()
-api._WATCH_SECONDS, api._WATCH_SILENCE = 2, 3.0
+watch._SILENCE = 3.0
 operator = Operator("small")
 
 
@@ -89,7 +89,7 @@ match DEFECT:
     case "no audit":
         Informer.audit = nothing
     case "no watch deadline":
-        api._WATCH_SILENCE = math.ldexp(1, 20)
+        watch._SILENCE = math.ldexp(1, 20)
     case "no relist":
         follow.Expired = KindNotServed
         stops_watching_at(Expired)

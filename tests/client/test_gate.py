@@ -7,6 +7,7 @@ from standfast.client import ApiError, Unavailable
 from standfast.client.pool import Siblings
 from standfast.client.request import ambient_gate
 from standfast.kinds.core_v1 import ConfigMap
+from standfast.leadership.fence import Fence, LeadershipLost
 from standfast.testing._replica import eventually
 from tests.client.tools import config_map, hang_up_after, hang_up_before, say_nothing, script
 from tests.harness.proxy import refusal
@@ -178,3 +179,47 @@ async def test_a_write_cancelled_between_attempts_ends_at_once(proxy, proxied, g
     await asyncio.wait([write], timeout=5)
     assert write.cancelled()
     assert gate.calls == ["begin", 0]
+
+
+@pytest.mark.parametrize("is_gated", [True, False])
+@pytest.mark.parametrize("has_connection", [True, False])
+@pytest.mark.parametrize("turns_before_the_close", [0, 1])
+async def test_a_write_begun_as_the_client_closes_is_refused(
+    proxy, proxied, gate, is_gated, has_connection, turns_before_the_close
+):
+    if has_connection:
+        await proxied.list(ConfigMap)
+    if turns_before_the_close and has_connection and not is_gated:
+        await proxied.close()  # or it would have left before the close
+    writing = (gate.run if is_gated else asyncio.create_task)(proxied.create(config_map()))
+    for _ in range(turns_before_the_close):
+        await asyncio.sleep(0)
+    await proxied.close()
+    with pytest.raises(Unavailable, match="closed"):
+        await writing
+    assert await proxied.list(ConfigMap) == []
+    assert not gate.calls
+
+
+@pytest.mark.parametrize("turns_before_the_close", [0, 1])
+async def test_a_write_begun_as_the_fence_closes_is_refused(proxied, turns_before_the_close):
+    await proxied.list(ConfigMap)
+    fence = Fence()
+    writing = Gate.run(fence, proxied.create(config_map()))
+    for _ in range(turns_before_the_close):
+        await asyncio.sleep(0)
+    fence.close()
+    with pytest.raises(LeadershipLost):
+        await writing
+    assert fence.is_settled
+    assert await proxied.list(ConfigMap) == []
+
+
+async def test_a_close_wakes_a_write_that_is_backing_off(proxy, proxied, gate):
+    script(proxy, refusal(429, headers={"Retry-After": "25"}))
+    writing = gate.run(proxied.create(config_map()))
+    await eventually(lambda: gate.calls == ["begin", 0.0])
+    await proxied.close()
+    with pytest.raises(Unavailable, match="closed"):
+        await asyncio.wait_for(writing, 10)
+    assert len(proxy.requests) == 1

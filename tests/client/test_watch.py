@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from standfast import Client
-from standfast.client import Forbidden, api, follow
+from standfast.client import Forbidden, heartbeat, watch
 from standfast.client.address import Collection
 from standfast.kinds._resource import kind_of
 from standfast.kinds.core_v1 import ConfigMap
@@ -92,7 +92,7 @@ async def test_lost_history_is_made_up_for_by_a_list(client, proxy, proxied, in_
 
 
 async def test_watches_that_end_at_once_lead_to_slow_lists(client, proxy, proxied, caplog, monkeypatch):
-    monkeypatch.setattr(follow, "jittered", lambda pause: pause / 2)
+    monkeypatch.setattr(watch, "jittered", lambda pause: pause / 2)
     times = []
 
     async def end_at_once(request, forward):
@@ -112,27 +112,28 @@ async def test_watches_that_end_at_once_lead_to_slow_lists(client, proxy, proxie
 
 
 async def test_a_watch_that_went_silent_is_replaced(client, proxy, proxied, monkeypatch):
-    monkeypatch.setattr(api, "_WATCH_SILENCE", 0.5)
+    monkeypatch.setattr(heartbeat, "_PERIOD", 0.2)
+    monkeypatch.setattr(heartbeat, "_LEAST_PATIENCE", 0.5)
     blackout = Blackout(proxy)
     await client.create(config_map("deleted"))
     await asyncio.gather(*(proxied.list(ConfigMap) for _ in range(30)))  # idle connections, to die as well
     async with watching(proxied) as take:
         await client.create(config_map("edited"))
         await take(2)
-        await eventually(lambda: any(map(is_watch, proxy.requests)))
+        await eventually(lambda: any(each.path == "/livez" and each.status for each in proxy.exchanges))
         blackout.begin()
         await client.patch(ConfigMap, "edited", {"data": {"a": "b"}})
         await client.delete(ConfigMap, "deleted")
         assert await take(2) == ["MODIFIED edited", "DELETED deleted"]
 
 
-def test_silence_is_noticed_within_20_s_and_never_on_a_healthy_watch():
-    assert api._WATCH_SECONDS + 2 <= api._WATCH_SILENCE <= 15
+def test_silence_is_noticed_in_time_and_costs_at_most_one_watch_a_minute():
+    assert heartbeat._PERIOD + heartbeat._LEAST_PATIENCE + watch._PROBATION <= 15
+    assert 60 <= watch._SILENCE <= 70 < watch._AGE
 
 
 async def test_a_quiet_watch_is_renewed_without_a_list(proxy, proxied, monkeypatch):
-    monkeypatch.setattr(api, "_WATCH_SECONDS", 1)
-    monkeypatch.setattr(follow, "_SHORTEST_HEALTHY_WATCH", 0.1)
+    monkeypatch.setattr(watch, "_SILENCE", 0.2)
     async with watching(proxied):
         await eventually(lambda: sum(map(is_watch, proxy.requests)) >= 2, timeout=5)
     assert sum(map(is_list, proxy.requests)) == 1
@@ -149,8 +150,9 @@ async def test_a_watch_carries_on_with_a_replaced_token(client, namespace, plane
         await transport.config.authenticator.current()
         token.write_text(plane.token)
         # Below Client.watch, whose first list would renew the token.
-        async with rotating._api.watch(Collection(kind_of(ConfigMap), namespace), version) as events:
-            assert (await anext(events)).type == "DELETED"
+        stream = await rotating._api.watch(Collection(kind_of(ConfigMap), namespace), version, 60)
+        with contextlib.closing(stream):
+            assert json.loads(await anext(stream.lines()))["type"] == "DELETED"
     assert transport.answers == {("GET", "401"): 1, ("GET", "200"): 1}
 
 

@@ -188,10 +188,11 @@ def test_a_slow_reader_holds_the_server_back_and_loses_nothing(against):
 
     @against([b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", send_until_held_back])
     async def check(server):
-        async with server.transport.stream(Request("GET", "/", "watch it", 20)) as lines:
+        server.scripts.append([whole(b"ok")])  # for the heartbeat
+        with contextlib.closing(await server.transport.stream(Request("GET", "/", "watch it", 20))) as stream:
             await eventually(lambda: is_held or len(sent) == 1000)
             assert is_held
-            assert [each + b"\n" async for each in lines] == sent
+            assert [each + b"\n" async for each in stream.lines()] == sent
 
 
 def test_a_line_break_never_reaches_the_wire(against):
@@ -239,9 +240,9 @@ def test_a_blocked_loop_is_not_taken_for_a_silent_server(run, tmp_path):
 
     async def check(transport):
         try:
-            async with transport.stream(Request("GET", "/", "watch it", 3)) as lines:
+            with contextlib.closing(await transport.stream(Request("GET", "/", "watch it", 3))) as stream:
                 asyncio.get_running_loop().add_reader(readable, block)
-                assert [line async for line in lines] == [b"{}"]
+                assert await stream.peek(3) == b"{}\n"
         finally:
             await transport.close()
             has_ended.set()

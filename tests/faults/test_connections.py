@@ -7,12 +7,12 @@ import subprocess
 import pytest
 
 from standfast import Client
-from standfast.client import ApiError, api, pool
+from standfast.client import ApiError, heartbeat, pool, watch
 from standfast.kinds.core_v1 import ConfigMap, Secret
 from standfast.support import clock
 from standfast.support.waiting import running
 from standfast.testing._replica import eventually
-from tests.client.tools import config_map, is_watch, names
+from tests.client.tools import config_map, names
 from tests.faults.relay import Relay
 from tests.harness.fleet import SHORT_TIMING, Fleet
 from tests.harness.in_process import settled
@@ -89,16 +89,17 @@ async def watches_writes_and_renewals_outlast_a_revoked_token(fleet, client, pla
 
     old, new, token_file = await token_bound_to("old"), await token_bound_to("new"), tmp_path / "token"
     token_file.write_text(old)
-    a = fleet.start("a", timing=SHORT_TIMING, kubeconfig=kubeconfig("ours", {"tokenFile": str(token_file)}))
+    ours = kubeconfig("ours", {"tokenFile": str(token_file)})
+    a = fleet.start("a", target="tests.faults.restless_operator", timing=SHORT_TIMING, kubeconfig=ours)
     await client.create(widget())
     await settled(client)
-    before = await watches_and_lists()
 
     (tmp_path / "next").write_text(new)
     (tmp_path / "next").replace(token_file)
     await client.delete(Secret, "old")
     async with Client(kubeconfig("stale", {"token": old}), namespace=namespace) as stale:
         await eventually(is_revoked, "the server to forget the old token", pause=0.2)
+    before = await watches_and_lists()
     await eventually(has_renewed_both_watches, pause=0.2)
 
     await fleet.renewals(2)
@@ -133,7 +134,7 @@ async def follow_into(seen, client):
 async def test_a_silent_watch_is_not_resumed_on_a_younger_dead_connection(
     client, namespace, relay, monkeypatch
 ):
-    monkeypatch.setattr(api, "_WATCH_SILENCE", 1.5)
+    monkeypatch.setattr(watch, "_SILENCE", 1.5)
     seen = []
     async with Client(relay.kubeconfig, namespace=namespace) as relayed, running(follow_into(seen, relayed)):
         for name in ("listed", "watched"):
@@ -145,23 +146,24 @@ async def test_a_silent_watch_is_not_resumed_on_a_younger_dead_connection(
         relay.silence()
         await client.create(config_map("missed"))
         await eventually(lambda: "missed" in seen)
-        assert transport.answers["GET", "<error>"] == 1
+        assert transport.answers["GET", "<error>"] == 0
 
 
-async def test_a_silent_watch_does_not_cut_short_a_create_that_may_still_land(
+async def test_a_missed_heartbeat_does_not_cut_short_a_create_that_may_still_land(
     client, namespace, proxy, monkeypatch
 ):
-    monkeypatch.setattr(api, "_WATCH_SILENCE", 0.2)
+    monkeypatch.setattr(heartbeat, "_PERIOD", 0.1)
+    monkeypatch.setattr(heartbeat, "_LEAST_PATIENCE", 0.1)
     monkeypatch.setattr(pool, "_LAST_CHANCE", 0.0)
 
-    async def answer_after_two_silent_watches(request, forward):
-        if is_watch(request):
+    async def answer_after_two_missed_beats(request, forward):
+        if request.path == "/livez":
             await forever()
         if request.method == "POST":
-            await eventually(lambda: sum(map(is_watch, proxy.requests)) > 2)
+            await eventually(lambda: sum(each.path == "/livez" for each in proxy.requests) > 2)
         return await forward()
 
-    proxy.on_request = answer_after_two_silent_watches
+    proxy.on_request = answer_after_two_missed_beats
     async with Client(proxy.kubeconfig, namespace=namespace) as proxied, running(follow_into([], proxied)):
         await proxied.create(config_map())
     assert names(await client.list(ConfigMap)) == ["one"]

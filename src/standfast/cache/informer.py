@@ -11,8 +11,9 @@ from standfast.cache.store import Mark, Store
 from standfast.client.address import Collection, Key
 from standfast.client.api import Api, Page, WatchEvent
 from standfast.client.errors import ApiError
-from standfast.client.follow import ListBegins, ListEnds, Trouble, Update, Watching, follow, list_pages
+from standfast.client.follow import ListBegins, ListEnds, Trouble, Update, follow, list_pages
 from standfast.client.selectors import EVERYTHING, Selector
+from standfast.client.watch import Watching
 from standfast.support.waiting import Pulse
 
 log = logging.getLogger("standfast.cache")

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,6 +14,7 @@ from standfast.client.address import Collection, Key, collection_path, object_pa
 from standfast.client.discovery import Discovery
 from standfast.client.errors import NotFound, Refusal, Unavailable
 from standfast.client.request import JSON, Request, WriteGate, ambient_gate
+from standfast.client.stream import Stream
 from standfast.client.transport import Transport
 from standfast.kinds._kind import Kind
 from standfast.kinds._wire import Json
@@ -30,9 +31,8 @@ _YAML_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 _PAGE_SIZE = 500
 _UNPAGED_LIST_TIMEOUT = 60.0
-# A healthy watch is ended by the server this often, which is how a dead one is told from a quiet one.
-_WATCH_SECONDS = 10
-_WATCH_SILENCE = 13.0
+# Flow control keeps a request in its queue for up to 15 s, and then refuses it.
+_TIME_TO_OPEN_WATCH = 18.0
 
 
 class _ListMeta(msgspec.Struct, rename="camel"):
@@ -95,26 +95,24 @@ class Api:
                 _METADATA_LIST if metadata_only or collection.kind.caching == "metadata" else JSON
             )
             request.attempts = self.attempts
-            page = _decoded(_decode_page, await self.transport.send(request), request)
+            page = _decoded(_decode_page, await self.transport.send(request), request.action)
             yield page
             if not page.metadata.next_page:
                 return
             query = query | {"continue": page.metadata.next_page}
 
-    @contextlib.asynccontextmanager
-    async def watch(self, collection: Collection, version: str) -> AsyncIterator[AsyncIterator[WatchEvent]]:
-        """The changes after `version`, for a few seconds. It is entered once the server has agreed."""
+    async def watch(self, collection: Collection, version: str, seconds: int) -> Stream:
+        """The changes after `version` for that long, each a line for `event_in`."""
         query = collection.query | {
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(_WATCH_SECONDS),
+            "timeoutSeconds": str(seconds),
         }
         path = collection_path(collection.kind, collection.namespace)
-        request = Request("GET", path, f"watch {collection}", _WATCH_SILENCE, query)
+        request = Request("GET", path, f"watch {collection}", _TIME_TO_OPEN_WATCH, query)
         request.accept = _METADATA if collection.kind.caching == "metadata" else JSON
-        async with self.transport.stream(request) as lines:
-            yield _events(lines, request)
+        return await self.transport.stream(request)
 
     async def create(self, kind: Kind, key: Key, manifest: Json, *, dry_run: bool = False) -> bytes:
         request = self._request("POST", "create", kind, key, collection_path(kind, key.namespace), manifest)
@@ -197,16 +195,17 @@ class Api:
         if dry_run:
             request.query["dryRun"] = "All"
 
-        async def send() -> bytes:
-            answer = await self.transport.send(request)
+        async def take_in(exchange: Coroutine[Any, Any, bytes]) -> bytes:
+            answer = await exchange
             # Other subresources answer with a kind of their own, such as Scale.
             if self.after_write and not dry_run and subresource in ("", "status"):
                 self.after_write(Written(kind, key.namespace, answer, request.method == "DELETE"))
             return answer
 
+        exchange = self.transport.send(request)  # here, so that a close before the task's first step counts
         if request.gate is None:
-            return await send()
-        sending = asyncio.create_task(send())
+            return await take_in(exchange)
+        sending = asyncio.create_task(take_in(exchange))
         try:
             return await asyncio.shield(sending)
         except asyncio.CancelledError:
@@ -217,22 +216,24 @@ class Api:
             with contextlib.suppress(Exception):
                 await sending
             raise
+        finally:
+            if sending.cancelled():
+                exchange.close()  # which may never have been started
 
 
-async def _events(lines: AsyncIterator[bytes], request: Request) -> AsyncIterator[WatchEvent]:
-    async for line in lines:
-        event = _decoded(_decode_event, line, request)
-        if event.type == "ERROR":
-            raise Refusal.parse(bytes(event.object)).error(request.action)
-        yield event
+def event_in(line: bytes, action: str) -> WatchEvent:
+    event = _decoded(_decode_event, line, action)
+    if event.type == "ERROR":
+        raise Refusal.parse(bytes(event.object)).error(action)
+    return event
 
 
-def _decoded(decode: Callable[[bytes], T], answer: bytes, request: Request) -> T:
+def _decoded(decode: Callable[[bytes], T], answer: bytes, action: str) -> T:
     try:
         return decode(answer)
     except msgspec.DecodeError:
         raise Unavailable(
-            f"Cannot {request.action}: the answer is not an API server's. Check the server's address."
+            f"Cannot {action}: the answer is not an API server's. Check the server's address."
         ) from None
 
 

@@ -11,7 +11,7 @@ AnswerHeaders = dict[bytes, list[bytes]]  # by their names in lower case
 _MOST_UNREAD_BYTES = 256 * 1024
 _LARGE_REQUEST = 64 * 1024  # such a one may be refused before it is read, or even sent, to its end
 _ONE_TURN = 0.005  # long enough for either event loop to look at its sockets
-_KEPT_HEADERS = {b"content-encoding", b"content-length", b"retry-after", b"transfer-encoding", b"warning"}
+_KEPT_HEADERS = set(b"content-encoding content-length location retry-after transfer-encoding warning".split())
 
 
 class BadAnswer(OSError):
@@ -26,6 +26,7 @@ class Connection(asyncio.Protocol):
         self.transport: asyncio.Transport
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self.status = 0
+        self.is_single_use = False
         self.headers: AnswerHeaders = {}
         self._parser: HttpResponseParser | None = HttpResponseParser(self)
         self._failure: OSError | None = None
@@ -38,7 +39,7 @@ class Connection(asyncio.Protocol):
 
     @property
     def is_reusable(self) -> bool:
-        is_done = self._is_complete and not self._unread
+        is_done = self._is_complete and not self._unread and not self.is_single_use
         return is_done and self._keeps_alive and not (self._failure or self.transport.is_closing())
 
     def send(self, request: bytes, *, is_streamed: bool = False) -> None:

@@ -1,16 +1,15 @@
 """Following a collection for ever: list, watch, reconnect, and list again when history is lost."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
-
-import msgspec
 
 from standfast.client.address import Collection
 from standfast.client.api import Api, Page, WatchEvent
 from standfast.client.errors import ApiError, Expired, KindNotServed, Unavailable
+from standfast.client.watch import Watch, Watching, pause_after
 from standfast.support import clock
-from standfast.support.backoff import backoff, jittered
 
 _SHORTEST_HEALTHY_WATCH = 1.0
 
@@ -26,10 +25,6 @@ class ListEnds:
     version: str
 
 
-class Watching:
-    """The server has accepted a watch."""
-
-
 @dataclass(frozen=True, slots=True)
 class Trouble:
     """A failure, which will be retried."""
@@ -40,48 +35,42 @@ class Trouble:
 Update = ListBegins | Page | ListEnds | Watching | WatchEvent | Trouble
 
 
-class _Version(msgspec.Struct, rename="camel"):
-    resource_version: str = ""
-
-
-class _Versioned(msgspec.Struct):
-    metadata: _Version
-
-
-_decode_versioned = msgspec.json.Decoder(_Versioned).decode
-
-
-async def follow(api: Api, collection: Collection) -> AsyncGenerator[Update]:
-    version: str | None = None
+async def follow(api: Api, collection: Collection, *, resumes: bool = True) -> AsyncGenerator[Update]:
+    """Unless it `resumes`, it lists again after each break. That is right even after a restore of etcd."""
+    watch = Watch(api, collection)
+    must_list = True
     failures = 0
     while True:
         began = None
         try:
-            if version is None:
+            if must_list:
                 async for update in list_pages(api, collection):
                     if isinstance(update, ListEnds):
-                        version = update.version
+                        watch.start_at(update.version)
                     yield update
+            must_list = not resumes
             brought_a_change = False
-            async with api.watch(collection, version or "") as events:
-                began = clock.now()
-                yield Watching()
-                async for event in events:
-                    version = _decode_versioned(event.object).metadata.resource_version
-                    brought_a_change |= event.type != "BOOKMARK"
-                    yield event
-            if not brought_a_change and clock.now() - began < _SHORTEST_HEALTHY_WATCH:
+            async with contextlib.aclosing(watch.updates()) as updates:
+                async for news in updates:
+                    if isinstance(news, WatchEvent):
+                        brought_a_change |= news.type != "BOOKMARK"
+                    elif began is None:
+                        began = clock.now()
+                    elif not resumes:
+                        break
+                    yield news
+            if not brought_a_change and clock.now() - (began or 0.0) < _SHORTEST_HEALTHY_WATCH:
                 raise Expired(f"Cannot watch {collection}: the server ends each watch at once.")
             failures = 0
         except ApiError as error:
             was_healthy = began is not None and clock.now() - began >= _SHORTEST_HEALTHY_WATCH
             failures = 1 if was_healthy else failures + 1
-            if isinstance(error, Expired | KindNotServed):
-                version = None
+            must_list |= isinstance(error, Expired | KindNotServed)
             # One broken or outdated watch is routine; the next attempt shows whether something is wrong.
-            if failures > 1 or began is None or not isinstance(error, Expired | Unavailable):
+            is_routine = failures == 1 and began is not None and isinstance(error, Expired | Unavailable)
+            if not is_routine or error.status == 429:
                 yield Trouble(error)
-                await asyncio.sleep(jittered(backoff(failures, first=0.2, limit=4.0)))
+                await asyncio.sleep(pause_after(error, failures))
 
 
 async def list_pages(

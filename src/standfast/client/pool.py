@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from standfast.client.connection import Connection
 from standfast.client.route import Route
 from standfast.support import clock
+from standfast.support.waiting import Pulse
 
 _LAST_CHANCE = 2.0  # a request on a healthy connection is mostly answered by then
 _LONGEST_IDLE = 15.0  # load balancers forget idle connections, often without a word
@@ -63,6 +64,7 @@ class ConnectionPool:
         self._open: set[Connection] = set()
         self._current = Siblings(self, None)
         self._movable: set[asyncio.Timeout] = set()
+        self._closing = Pulse()
 
     @contextlib.contextmanager
     def attempt(
@@ -84,9 +86,11 @@ class ConnectionPool:
         finally:
             self._movable.discard(timer)
 
-    async def connect(self, tls: ssl.SSLContext | None) -> Connection:
+    async def connect(self, tls: ssl.SSLContext | None, detour: Route | None = None) -> Connection:
+        """One that takes a `detour` to another server is never handed out again."""
         if not self.is_closed:
-            connection = await self._route.connect(tls)
+            connection = await (detour or self._route).connect(tls)
+            connection.is_single_use = detour is not None
             if not self.is_closed:
                 self._open.add(connection)
                 connection.closed.add_done_callback(lambda _: self._open.discard(connection))
@@ -94,8 +98,12 @@ class ConnectionPool:
             connection.abort()
         raise ConnectionAbortedError("the client was closed")
 
+    async def pause(self, seconds: float) -> None:
+        """Returns early once the pool is closed."""
+        await self._closing.until(lambda: self.is_closed, seconds)
+
     def distrust_all(self) -> None:
-        """A watch is never silent by right, so any connection that is open now may be dead."""
+        """Any connection that is open now may be dead."""
         self._current.retire()
         soon = asyncio.get_running_loop().time() + _LAST_CHANCE
         for timer in self._movable:
@@ -104,6 +112,7 @@ class ConnectionPool:
 
     async def close(self) -> None:
         self.is_closed = True
+        self._closing.notify()
         self._current.retire()
         for connection in self._open:
             connection.abort()

@@ -1,10 +1,14 @@
 """One request, and the last check before a write leaves the process."""
 
+import functools
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
+from urllib.parse import urlencode
 
 JSON = "application/json"
+
+_encoded = functools.lru_cache(64)(urlencode)  # all writes have much the same query
 
 
 class WriteGate(Protocol):
@@ -71,6 +75,10 @@ class Request:
     attempts: int = 5  # 0 once the caller has been cancelled
     about_secret: bool = False
     in_flight: bool = False
+
+    @property
+    def target(self) -> str:
+        return f"{self.path}?{_encoded(tuple(self.query.items()))}" if self.query else self.path
 
     def take_off(self) -> None:
         """Asks the gate. No await may come between this and the socket.

@@ -1,14 +1,13 @@
 """HTTP to the API server: credentials, deadlines and retries."""
 
 import asyncio
-import contextlib
 import functools
 import logging
 import re
 import ssl
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
-from urllib.parse import urlencode
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from yarl import URL
 
@@ -16,9 +15,12 @@ from standfast.client.auth import Credentials, CredentialsError
 from standfast.client.config import ClusterConfig
 from standfast.client.connection import AnswerHeaders, Connection
 from standfast.client.errors import ApiError, Forbidden, Refusal, Unavailable
+from standfast.client.heartbeat import Heartbeat
 from standfast.client.pool import ConnectionPool, Siblings
+from standfast.client.redirects import REDIRECTS, Hop, next_hop
 from standfast.client.request import Request
 from standfast.client.route import ProxyFailure, ProxyRefusal, Route
+from standfast.client.stream import Stream
 from standfast.support import tracing
 from standfast.support.backoff import backoff, jittered
 from standfast.support.errors import describe
@@ -30,8 +32,6 @@ _MOST_REQUESTS_AT_ONCE = 128  # a flood must leave file descriptors for the elec
 _FIRST_READ_SILENCE = 10.0
 _MOST_WARNINGS = 256
 
-_encoded = functools.lru_cache(64)(urlencode)  # all writes have much the same query
-
 
 class Transport:
     """Belongs to the event loop that first uses it."""
@@ -40,33 +40,48 @@ class Transport:
         self.config = config
         self.answers: Counter[tuple[str, str]] = Counter()  # by method and status, for metrics
         self.on_refusal: Callable[[ApiError], None] = lambda error: None
-        self._headers = (f"User-Agent: {user_agent}", "Accept-Encoding: gzip")
+        self._headers = [f"User-Agent: {user_agent}"]
+        self._headers += () if config.disable_compression else ("Accept-Encoding: gzip",)
         self._route = Route(config)
-        self._pool = ConnectionPool(self._route)
+        self._start_afresh()
         self._slots = asyncio.Semaphore(_MOST_REQUESTS_AT_ONCE)
         self._warned: set[bytes] = set()
 
-    async def close(self) -> None:
-        """A `send` that is under way sends nothing more, and fails. Later ones get new connections."""
-        pool, self._pool = self._pool, ConnectionPool(self._route)
-        await pool.close()
+    def _start_afresh(self) -> None:
+        self._pool = ConnectionPool(self._route)
+        self._heartbeat = Heartbeat(self._pool, self.config.authenticator, self._message)
 
-    async def send(self, request: Request) -> bytes:
-        """The body of a successful answer, within `request.timeout` seconds for all attempts together."""
-        if not tracing.is_inside_span():  # or each renewal of the lock would be a trace
-            return await self._send(request)
+    async def close(self) -> None:
+        """A request that is begun before this returns sends nothing more, and fails. Later ones work."""
+        pool, heartbeat = self._pool, self._heartbeat
+        try:
+            await pool.close()
+            await heartbeat.stop()
+            await asyncio.sleep(0)  # a task that was made just before has yet to take its first step
+        finally:
+            if self._pool is pool:
+                self._start_afresh()
+
+    def send(self, request: Request) -> Coroutine[Any, Any, bytes]:
+        """The body of a successful answer, within `request.timeout` seconds for all attempts together.
+
+        It counts as begun from this call on, even if another task awaits it later.
+        """
+        # Outside a span, or each renewal of the lock would be a trace.
+        return (self._traced if tracing.is_inside_span() else self._send)(self._pool, request)
+
+    async def _traced(self, pool: ConnectionPool, request: Request) -> bytes:
         about = {
             "http.request.method": request.method,
             "server.address": URL(self.config.server).host or "",
             "url.path": request.path,
         }
         with tracing.span(request.method, about, is_request=True):
-            return await self._send(request)
+            return await self._send(pool, request)
 
-    async def _send(self, request: Request) -> bytes:
+    async def _send(self, pool: ConnectionPool, request: Request) -> bytes:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + request.timeout
-        pool = self._pool
         failures = 0
         has_renewed = False
         # A write that may not arrive twice waits out its deadline, after which it can no longer land.
@@ -86,7 +101,7 @@ class Transport:
                     pause = retry.after or jittered(backoff(failures, first=0.1, limit=2.0))
                 if failures >= request.attempts or loop.time() + pause >= deadline:
                     raise retry.error from None
-            await asyncio.sleep(pause)
+            await pool.pause(pause)
 
     async def _attempt(
         self, pool: ConnectionPool, request: Request, deadline: float, may_move: bool
@@ -96,10 +111,12 @@ class Transport:
         silence = _FIRST_READ_SILENCE if may_move and request.body is None else None
         answered = False
         try:
+            if pool.is_closed:
+                raise ConnectionAbortedError
             async with asyncio.timeout_at(deadline) as timer, self._slots:
                 credentials = await self._credentials(request)
                 with pool.attempt(credentials.tls, timer, may_move=may_move) as connections:
-                    connection = await self._ask(connections, credentials, request, silence)
+                    connection = await self._ask(pool, connections, credentials, request, silence)
                     status, headers = connection.status, connection.headers
                     try:
                         content = await connection.read_body(silence)
@@ -123,38 +140,41 @@ class Transport:
         finally:
             request.settle(answered=answered)
 
-    @contextlib.asynccontextmanager
-    async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[bytes]]:
-        """The lines of a long answer. Silence for `request.timeout` seconds is a failure.
+    async def stream(self, request: Request) -> Stream:
+        """Returns once the server has agreed, which may take `request.timeout` seconds.
 
         Only refused credentials earn a second attempt.
         """
-        pool = self._pool
-        for has_renewed in (False, True):
+        pool, heartbeat = self._pool, self._heartbeat
+        has_renewed = False
+        while True:
             try:
-                credentials = await self._credentials(request)
-                with pool.attempt(credentials.tls) as connections:
-                    connection = await self._ask(
-                        connections, credentials, request, request.timeout, is_streamed=True
-                    )
-                    try:
-                        self._note(request, connection.status, connection.headers)
-                        if connection.status >= 300:
-                            refusal = Refusal.parse(
-                                await connection.read_body(request.timeout), connection.status
-                            )
-                            raise self._refused(request, refusal, connection.headers, credentials)
-                        yield _lines(connection, request.timeout)
-                        return
-                    finally:
-                        connections.give_back(connection)
+                connection = await self._open(pool, request)
             except _Retry as retry:
                 if has_renewed or retry.error.status != 401:
                     raise retry.error from None
+                has_renewed = True
             except OSError as error:
-                if isinstance(error, TimeoutError):
-                    pool.distrust_all()
                 raise self._unreachable(request, error) from None
+            else:
+                return Stream(connection, heartbeat, functools.partial(self._unreachable, request))
+
+    async def _open(self, pool: ConnectionPool, request: Request) -> Connection:
+        credentials = await self._credentials(request)
+        async with asyncio.timeout(request.timeout) as timer:
+            with pool.attempt(credentials.tls, timer, may_move=True):
+                # On a new connection: an idle one may have died along with the stream that this replaces.
+                apart = Siblings(pool, credentials.tls)
+                apart.retire()
+                connection = await self._ask(pool, apart, credentials, request, None, is_streamed=True)
+                self._note(request, connection.status, connection.headers)
+                if connection.status < 300:
+                    return connection
+                try:
+                    refusal = Refusal.parse(await connection.read_body(), connection.status)
+                finally:
+                    connection.abort()
+        raise self._refused(request, refusal, connection.headers, credentials)
 
     async def _credentials(self, request: Request) -> Credentials:
         try:
@@ -164,6 +184,7 @@ class Transport:
 
     async def _ask(
         self,
+        pool: ConnectionPool,
         connections: Siblings,
         credentials: Credentials,
         request: Request,
@@ -171,12 +192,15 @@ class Transport:
         *,
         is_streamed: bool = False,
     ) -> Connection:
-        """A connection on which the answer has begun. The caller gives it back."""
+        """A connection on which the answer has begun, past any redirects. The caller gives it back."""
         message = self._message(credentials, request)
+        hop: Hop | None = None
         # A server may close an idle connection just as it is used, which should cost no attempt.
         may_resend = request.repeatable
         while True:
-            connection = await connections.take()
+            connection = await (
+                pool.connect(hop.tls, hop.detour) if hop and hop.detour else connections.take()
+            )
             try:
                 request.take_off()
                 connection.send(message, is_streamed=is_streamed)
@@ -187,15 +211,32 @@ class Transport:
                     raise
                 request.settle(answered=False)
                 may_resend = False
+                continue
+            status, location = connection.status, connection.headers.get(b"location")
+            if status in REDIRECTS and location and request.attempts:
+                connections.give_back(connection)
+                request.settle(answered=True)
+                self._note(request, status, {})
+                hop = next_hop(self.config, credentials, request, hop, status, location[0])
+                message = self._message(credentials, request, hop)
+            elif status in (401, 403) and hop and not hop.gets_credentials:
+                connections.give_back(connection)
+                request.settle(answered=True)
+                raise hop.lacks_credentials(request, status)
             else:
                 return connection
 
-    def _message(self, credentials: Credentials, request: Request) -> bytes:
-        query = "?" + _encoded(tuple(request.query.items())) if request.query else ""
-        headers = [*self._headers, f"Accept: {request.accept}", *map(": ".join, credentials.headers)]
+    def _message(self, credentials: Credentials, request: Request, hop: Hop | None = None) -> bytes:
+        headers = [*self._headers, f"Accept: {request.accept}"]
+        if hop is None or hop.gets_credentials:
+            headers += map(": ".join, credentials.headers)
         if request.body is not None:
             headers += (f"Content-Type: {request.content_type}", f"Content-Length: {len(request.body)}")
-        return self._route.head(request.method, request.path + query, headers) + (request.body or b"")
+        if hop:
+            head = hop.route.head(request.method, hop.url.raw_path_qs, headers)
+        else:
+            head = self._route.head(request.method, request.target, headers)
+        return head + (request.body or b"")
 
     def _refused(
         self, request: Request, refusal: Refusal, headers: AnswerHeaders, used: Credentials
@@ -248,15 +289,3 @@ class _Retry(Exception):
         self.error = error
         self.after = after
         self.was_silent = was_silent
-
-
-async def _lines(connection: Connection, silence: float) -> AsyncIterator[bytes]:
-    unfinished: list[bytes] = []
-    while chunk := await connection.read_piece(silence):
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            line = b"".join([*unfinished, end])
-            unfinished.clear()
-            if line.strip():
-                yield line
-        unfinished.append(rest)

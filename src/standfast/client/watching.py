@@ -9,7 +9,8 @@ from typing import Generic, Literal
 from standfast.client.address import Collection
 from standfast.client.api import Api, Page, WatchEvent
 from standfast.client.errors import Expired, Unavailable
-from standfast.client.follow import ListBegins, ListEnds, Trouble, Watching, follow
+from standfast.client.follow import ListBegins, ListEnds, Trouble, follow
+from standfast.client.watch import Watching
 from standfast.kinds._wire import R, decode
 
 log = logging.getLogger("standfast.client")

@@ -54,7 +54,7 @@ class Nudges:
     async def _keep_watching(self, kind: Kind, key: Key, tell: Tell) -> None:
         name = re.sub(r"([\\,=])", r"\\\1", key.name)
         collection = Collection(kind, key.namespace, fields=f"metadata.name={name}")
-        async with contextlib.aclosing(follow(self._api, collection)) as updates:
+        async with contextlib.aclosing(follow(self._api, collection, resumes=False)) as updates:
             async for update in updates:
                 match update:
                     case WatchEvent("ADDED" | "MODIFIED", raw) | Page(items=[raw]):

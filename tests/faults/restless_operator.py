@@ -1,0 +1,8 @@
+"""The usual operator of a fleet, which replaces its watches every few seconds."""
+
+from standfast.client import watch
+from tests.harness.scripted import operator
+
+__all__ = ["operator"]
+
+watch._AGE = 2.0
