@@ -5,13 +5,16 @@ import base64
 import json
 import random
 
+import pytest
+
+from standfast.cache import informer
 from standfast.cache.entry import Entry
 from standfast.cache.packing import LARGEST_PACKED, PLAIN_BYTES
 from standfast.cache.store import Store
 from standfast.client.address import Key
 from standfast.kinds import ObjectMeta
 from standfast.kinds._resource import kind_of
-from standfast.kinds.core_v1 import ConfigMap
+from standfast.kinds.core_v1 import ConfigMap, Secret
 from standfast.testing._replica import eventually
 
 
@@ -70,3 +73,27 @@ def test_a_collection_that_shrinks_is_plain_again():
     for key, _ in list(store.items()):
         store.watched(key, None, store.position + 1)
     assert fill(store, [4000]) == [False]
+
+
+@pytest.mark.parametrize("kind", [Secret, ConfigMap])
+async def test_the_sample_does_not_keep_a_deleted_object(process, client, monkeypatch, kind):
+    monkeypatch.setattr("standfast.cache.store.PLAIN_BYTES", 1)
+    monkeypatch.setattr(informer, "_REPACK_PERIOD", 3600 if kind is Secret else 0.05, raising=False)
+
+    def with_text(name, text):
+        return {"apiVersion": "v1", "kind": kind.__name__, "metadata": {"name": name}, "data": {"a": text}}
+
+    def samples():
+        return b"".join(entry.packer._sample for _, entry in view.items() if entry.packer)
+
+    await client.create(with_text("deleted", noise(400)))
+    await client.create(with_text("kept", "a2VwdA=="))
+    ours = process()
+    view = ours.cache.view(kind_of(kind))
+    await ours.sync()
+    assert kind is Secret or noise(400).encode() in samples()
+    await ours.client.delete(kind, "deleted")
+    await eventually(lambda: noise(400).encode() not in samples(), timeout=5)
+    ((_, kept),) = view.items()
+    assert kept.packer
+    assert json.loads(kept.raw)["data"] == {"a": "a2VwdA=="}

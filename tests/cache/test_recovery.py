@@ -8,15 +8,19 @@ import pytest
 from standfast import Resource
 from standfast.cache import informer
 from standfast.client.address import Key
+from standfast.client.selectors import Selector
 from standfast.deploy.crds import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds._resource import kind_of
 from standfast.kinds.core_v1 import ConfigMap
+from standfast.support import clock
 from standfast.support.waiting import running
 from standfast.testing._replica import eventually
 from tests.client.tools import config_map, grant, impersonating, is_list, is_watch, new_group, script
 from tests.harness.proxy import refusal
 from tests.harness.widgets import GROUP, widget
+
+MINE = Selector.parse("mine=yes")
 
 
 def lists(proxy):
@@ -35,34 +39,20 @@ async def synced(process):
     return process, view
 
 
-async def catch_up(process, marks):
-    await asyncio.wait_for(process.cache.catch_up(marks), 5)
+async def catch_up(process):
+    await asyncio.wait_for(process.cache.catch_up(), 5)
 
 
-@pytest.mark.parametrize(("with_marks", "cost"), [(True, []), (False, ["metadata"])])
-async def test_a_quiet_kind_is_caught_up_without_a_relist(process, plane, proxy, client, with_marks, cost):
+async def test_a_quiet_kind_is_caught_up_without_a_relist(process, proxy, client):
     await client.create(config_map())
     standby, _ = await synced(process())
     await client.create(widget())  # moves the server's version past the standby's watch
-    leader, _ = await synced(process(plane.kubeconfig))
-    await catch_up(standby, leader.cache.marks() if with_marks else {})
-    assert lists(proxy) == ["full", *cost]
+    await catch_up(standby)
+    assert lists(proxy) == ["full", "metadata"]
 
 
-async def test_marks_spare_a_list_after_creates_and_deletes(process, plane, proxy):
-    standby, view = await synced(process())
-    leader, _ = await synced(process(plane.kubeconfig))
-    await leader.client.delete(await leader.client.create(config_map("deleted")))
-    await leader.client.create(config_map("kept"))
-    marks = await eventually(leader.cache.marks)
-    await eventually(lambda: held(view) == ["kept"])
-    await catch_up(standby, marks)
-    assert lists(proxy) == ["full"]
-
-
-@pytest.mark.parametrize("with_marks", [True, False])
 @pytest.mark.parametrize("change", ["create", "update", "delete"])
-async def test_catching_up_does_not_depend_on_the_watch(process, plane, flowing, client, change, with_marks):
+async def test_catching_up_does_not_depend_on_the_watch(process, plane, flowing, client, change):
     await client.create(config_map())
     standby, view = await synced(process())
     leader, truth = await synced(process(plane.kubeconfig))
@@ -71,18 +61,17 @@ async def test_catching_up_does_not_depend_on_the_watch(process, plane, flowing,
         await leader.client.delete(ConfigMap, "one")
     else:
         await leader.client.apply(config_map("two" if change == "create" else "one", text="new"))
-    await catch_up(standby, await eventually(leader.cache.marks) if with_marks else {})
+    await catch_up(standby)
     versions = [{key: entry.version for key, entry in each.items()} for each in (view, truth)]
     assert versions[0] == versions[1]
 
 
-@pytest.mark.parametrize("with_marks", [True, False])
-async def test_a_lagging_watch_brings_back_nothing_after_a_catch_up(process, plane, flowing, with_marks):
+async def test_a_lagging_watch_brings_back_nothing_after_a_catch_up(process, plane, flowing):
     standby, view = await synced(process())
     leader, _ = await synced(process(plane.kubeconfig))
     flowing.clear()
     await leader.client.delete(await leader.client.create(config_map("short-lived")))
-    await catch_up(standby, await eventually(leader.cache.marks) if with_marks else {})
+    await catch_up(standby)
     changed = []
     view.subscribe(lambda key, old, new: changed.append(key.name))
     flowing.set()
@@ -107,7 +96,7 @@ async def test_an_old_event_that_arrives_during_a_catch_up_is_not_trusted(proces
     proxy.on_event = bring_only_the_create
     script(proxy, answer_after_that_event, when=is_list)
     await client.delete(await client.create(config_map()))
-    await catch_up(standby, {})
+    await catch_up(standby)
     assert held(view) == []
 
 
@@ -116,7 +105,7 @@ async def test_catching_up_outlasts_failing_lists(process, proxy, flowing, clien
     flowing.clear()
     await client.create(config_map())
     script(proxy, refusal(403), refusal(403), when=is_list)
-    await catch_up(standby, {})
+    await catch_up(standby)
     assert held(view) == ["one"]
 
 
@@ -142,6 +131,63 @@ async def test_an_audit_heals_a_dropped_event(process, proxy, client, namespace,
     assert not is_true()
     await ours.start(ours.cache.audit(0.01))
     await eventually(is_true, timeout=5)
+
+
+async def test_catching_up_notices_an_event_that_was_lost_before_later_ones(process, proxy, client):
+    standby, view = await synced(process())
+
+    async def drop(request, event):
+        return None if event["object"]["metadata"].get("name") == "lost" else event
+
+    async def list_before_the_next_event(request, forward):
+        answer = await forward()
+        await client.create(config_map("later"))
+        await eventually(lambda: "later" in held(view))
+        return answer
+
+    proxy.on_event = drop
+    script(proxy, list_before_the_next_event, when=is_list)
+    await client.create(config_map("lost"))
+    await catch_up(standby)
+    assert held(view) == ["later", "lost"]
+
+
+async def test_after_a_break_contents_are_compared_once_and_the_watch_stays(process, proxy, client):
+    ours, view = await synced(process())
+    await client.create(config_map("watched", text="a"))
+    await ours.client.apply(config_map("written", text="b"))
+    await eventually(lambda: len(held(view)) == 2)
+    next(filter(is_watch, proxy.requests)).transport.abort()
+    await eventually(
+        lambda: sum(each.verb == "watch" and each.status == 200 for each in proxy.exchanges) == 2
+    )
+    await client.create(config_map("after"))
+    await eventually(lambda: "after" in held(view))
+    await catch_up(ours)
+    await catch_up(ours)
+    assert lists(proxy) == ["full", "full", "metadata"]
+    assert sum(map(is_watch, proxy.requests)) == 2
+
+
+@pytest.mark.parametrize("chosen_by", [{"selector": MINE}, {"labels": MINE, "finalizer": "a/b"}])
+async def test_audits_are_paced_by_what_the_server_reads(process, proxy, client, monkeypatch, chosen_by):
+    monkeypatch.setattr(informer, "_SECONDS_PER_OBJECT", 0.02)
+    await asyncio.gather(*(client.create(config_map(f"other-{number}")) for number in range(24)))
+    await client.create(config_map("mine", {"mine": "yes"}))
+    ours = process()
+    ours.cache.view(kind_of(ConfigMap), **chosen_by)
+    await ours.sync()
+    times = [clock.now()]
+
+    async def note_audits(request, forward):
+        if request.query.get("limit") == "500":
+            times.append(clock.now())
+        return await forward()
+
+    proxy.on_request = note_audits
+    await ours.start(ours.cache.audit(0.01))
+    await eventually(lambda: len(times) > 2)
+    assert times[2] - times[0] >= 0.99
 
 
 async def test_an_audit_notices_a_server_whose_versions_went_back(process, proxy, client):
@@ -220,3 +266,20 @@ async def test_a_class_with_the_wrong_scope_is_told_the_right_one(process):
     ours.cache.view(kind_of(Widget))
     await ours.start()
     await eventually(lambda: 'scope="Namespaced"' in "".join(ours.cache.problems))
+
+
+async def test_an_outage_brings_the_audit_forward(process, proxy, client, monkeypatch):
+    monkeypatch.setattr(informer, "_AUDIT_PATIENCE", 0.1)
+    ours, view = await synced(process())
+    await ours.start(ours.cache.audit(600))
+
+    async def drop(request, event):
+        return None if event["object"]["metadata"].get("name") == "lost" else event
+
+    proxy.on_event = drop
+    await client.create(config_map("lost"))
+    await client.create(config_map("last"))
+    await eventually(lambda: held(view) == ["last"])
+    script(proxy, refusal(503), when=is_watch)
+    next(filter(is_watch, proxy.requests)).transport.abort()
+    await eventually(lambda: held(view) == ["last", "lost"])

@@ -94,7 +94,7 @@ class Follower:
         if not self.server_selects or state.entry or (earlier and earlier[-1].entry):
             self.store.watched(state.key, state.entry, state.version)
             if state.deleted and not self.server_selects:
-                self.store.confirm_deletion(state.uid, state.version)
+                self.store.confirm_deletion(state.uid)
         return True
 
     def finish(self):
@@ -127,11 +127,11 @@ def play(seed):
     rng = random.Random(seed)
     server, server_selects = Server(), rng.random() < 0.5
     leader, standby = Follower(server, server_selects), Follower(server, server_selects)
-    answers, marks, reached = [], [], 0
+    answers = []
     for _ in range(80):
         key, follower = rng.choice(KEYS), rng.choice([leader, standby])
         known = leader.store.get(key)
-        match rng.choices(range(9), weights=[2, 1, 3, 2, 5, 16, 1, 1, 2])[0]:
+        match rng.choices(range(8), weights=[2, 1, 3, 2, 5, 16, 1, 1])[0]:
             case 0:
                 server.write(key, selected=rng.random() < 0.8)
             case 1 if key in server.objects:
@@ -149,12 +149,6 @@ def play(seed):
             case 7:
                 server.version += 1  # a write to another kind
                 follower.bookmark()
-            case 8 if mark := leader.store.mark():
-                marks.append((mark, list(leader.acknowledged)))
-        for mark, writes in marks:
-            if standby.store.has_reached(mark):
-                standby.acknowledged = max(standby.acknowledged, writes, key=len)
-                reached += bool(writes)
         leader.check()
         standby.check()
     for follower in (leader, standby):
@@ -162,18 +156,15 @@ def play(seed):
     for write in answers:
         leader.answer(write)
     assert dict(leader.store.items()) == dict(standby.store.items()) == server.visible()
-    return reached
 
 
-def test_a_store_is_never_behind_its_own_writes_or_a_mark_it_reached_and_converges():
-    reached = 0
+def test_a_store_is_never_behind_its_own_writes_and_converges():
     for seed in range(1500):
         try:
-            reached += bool(play(seed))
+            play(seed)
         except AssertionError as error:
             error.add_note(f"seed {seed}")
             raise
-    assert reached > 300
 
 
 def listed(version, *states):
@@ -201,33 +192,6 @@ def test_a_deleted_object_stays_out_while_the_watch_replays_its_label_changes():
     assert store.get(KEY) is None
 
 
-def test_equal_contents_reach_a_mark_on_a_quiet_kind():
-    state = State(KEY, "uid", 3)
-    assert listed(5, state).has_reached(listed(900, state).mark())
-    assert not listed(2).has_reached(listed(900, state).mark())
-    assert not Store().has_reached(listed(900).mark())
-
-
-def test_sums_of_versions_do_not_pass_for_equal_contents():
-    old = [State(key, "old", version) for key, version in zip(KEYS, (3, 4, 5), strict=True)]
-    for version in (6, 12):
-        assert not listed(5, *old).has_reached(listed(900, State(KEY, "new", version)).mark())
-
-
-@pytest.mark.parametrize("event_first", [False, True])
-def test_a_delete_can_be_marked_once_the_watch_has_brought_it(event_first):
-    state = State(KEY, "uid", 1)
-    store = listed(1, state)
-    if not event_first:
-        store.deleted(KEY, "uid")
-        assert store.mark() is None
-    store.watched(KEY, None, 2)
-    store.confirm_deletion("uid", 2)
-    store.deleted(KEY, "uid")
-    assert listed(2).has_reached(store.mark())
-    assert not listed(1, state).has_reached(store.mark())
-
-
 def test_a_list_from_a_restored_server_overrules_later_versions():
     store = listed(50, State(KEY, "uid", 40))
     store.wrote(KEY, State(KEY, "uid", 60).entry, 60)
@@ -239,12 +203,25 @@ def test_a_list_from_a_restored_server_overrules_later_versions():
     assert store.get(KEY).version == 11
 
 
-def test_versions_with_equal_sums_have_different_checksums():
-    def checksum(*versions):
-        return (
-            listed(900, *(State(Key("ns", f"n{each}"), f"u{each}", each) for each in versions))
-            .mark()
-            .checksum
-        )
+@pytest.mark.parametrize("event_came", [False, True])
+def test_an_object_that_we_deleted_comes_back_with_a_restore_and_can_be_deleted_again(event_came):
+    state = State(KEY, "uid", 40)
+    store = listed(50, state)
+    store.deleted(KEY, "uid")
+    if event_came:
+        store.watched(KEY, None, 51)
+        store.confirm_deletion("uid")
+    store.begin_list()
+    store.listed(KEY, state.entry)
+    store.end_list(45)
+    assert store.get(KEY) == state.entry
+    store.deleted(KEY, "uid")
+    assert store.get(KEY) is None
 
-    assert all(checksum(low, low + 3) != checksum(low + 1, low + 2) for low in range(1, 200))
+
+def test_events_with_one_version_all_count():
+    store = listed(5, *(State(key, key.name, 3) for key in KEYS))
+    for key in KEYS:
+        store.watched(key, None, 6)
+        store.advance(6)  # a bookmark
+    assert len(store) == 0

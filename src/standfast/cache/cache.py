@@ -3,25 +3,21 @@
 import asyncio
 import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from standfast.cache.entry import Meta, meta_of
 from standfast.cache.informer import Informer, Scope
-from standfast.cache.store import Mark
 from standfast.cache.view import View
 from standfast.client.address import Collection, key_for
 from standfast.client.api import Api, Written
 from standfast.client.errors import ApiError
 from standfast.client.selectors import EVERYTHING, Selector
+from standfast.client.watch import pause_after
 from standfast.kinds._kind import Kind
 from standfast.kinds._wire import parse
-from standfast.support.backoff import backoff, jittered
 from standfast.support.waiting import Pulse
 
 log = logging.getLogger("standfast.cache")
-
-# Large collections are audited less often, so that the cost to the server stays level.
-_AUDIT_SECONDS_PER_OBJECT = 0.01
 
 
 class Cache:
@@ -69,35 +65,24 @@ class Cache:
         async with asyncio.TaskGroup() as tasks:
             for informer in self._all():
                 tasks.create_task(informer.run())
+                tasks.create_task(informer.keep_sample_fresh())
             await asyncio.Future()
 
     async def synced(self) -> None:
         await self._health.until(lambda: not self.problems)
 
-    async def catch_up(self, marks: Mapping[str, Mark]) -> None:
-        """Returns once every write made before the call is in the cache.
-
-        For a kind in `marks`, it is enough to hold all that the cache which gave them did.
-        """
+    async def catch_up(self) -> None:
+        """Returns once the cache has been checked against the server, and holds every earlier write."""
         async with asyncio.TaskGroup() as tasks:
             for informer in self._all():
-                tasks.create_task(informer.catch_up(marks.get(str(informer.scope))))
-
-    def marks(self) -> dict[str, Mark]:
-        return {str(informer.scope): mark for informer in self._all() if (mark := informer.store.mark())}
+                tasks.create_task(informer.catch_up())
 
     async def audit(self, period: float) -> None:
         """Keeps checking every informer against the server."""
-
-        async def keep_auditing(informer: Informer) -> None:
-            while True:
-                await asyncio.sleep(max(period, len(informer.store) * _AUDIT_SECONDS_PER_OBJECT))
-                if not informer.problem:
-                    await informer.audit()
-
+        await self.synced()  # until then, more informers may come
         async with asyncio.TaskGroup() as tasks:
             for informer in self._all():
-                tasks.create_task(keep_auditing(informer))
+                tasks.create_task(informer.keep_auditing(period))
             await asyncio.Future()
 
     def record(self, written: Written) -> None:
@@ -136,7 +121,7 @@ class Cache:
                         log.warning("%s Retrying.", error)
                     self._discovery_problem = str(error)
                     failures += 1
-                    await asyncio.sleep(jittered(backoff(failures, first=0.2, limit=2.0)))
+                    await asyncio.sleep(pause_after(error, failures, limit=2.0))
         self._discovery_problem = None
 
     async def _look_up(self, kind: Kind) -> None:

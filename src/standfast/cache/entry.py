@@ -75,6 +75,7 @@ class _Bare(msgspec.Struct, gc=False):
 
 _decode_bare = msgspec.json.Decoder(_Bare).decode
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_decode_parts = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_labels = msgspec.json.Decoder(dict[str, str]).decode
 _decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -92,6 +93,12 @@ def entry_for(raw: bytes, meta: Meta, field_manager: str) -> Entry:
     compact = _without_other_managers(bytes(raw), bytes(meta.managed_fields), field_manager)
     labels = msgspec.json.encode(meta.labels) if meta.labels else _NO_LABELS
     return Entry(compact, meta.uid, meta.version, meta.controller, labels)
+
+
+def is_same_content(one: bytes, other: bytes) -> bool:
+    """A list leaves out the `apiVersion` and `kind` of built-in objects, and a watch does not."""
+    untyped = dict.fromkeys(("apiVersion", "kind"))
+    return one == other or _decode_parts(one) | untyped == _decode_parts(other) | untyped
 
 
 def only_metadata(raw: bytes) -> bytes:

@@ -2,18 +2,30 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from standfast.cache.entry import Entry, Meta, entry_for, meta_of, only_metadata, version_number
-from standfast.cache.store import Mark, Store
+from standfast.cache.entry import (
+    Entry,
+    Meta,
+    entry_for,
+    is_same_content,
+    meta_of,
+    only_metadata,
+    version_number,
+)
+from standfast.cache.store import Store
 from standfast.client.address import Collection, Key
 from standfast.client.api import Api, Page, WatchEvent
 from standfast.client.errors import ApiError
 from standfast.client.follow import ListBegins, ListEnds, Trouble, Update, follow, list_pages
 from standfast.client.selectors import EVERYTHING, Selector
-from standfast.client.watch import Watching
+from standfast.client.watch import Watching, pause_after
+from standfast.support import clock
 from standfast.support.waiting import Pulse
 
 log = logging.getLogger("standfast.cache")
@@ -21,6 +33,10 @@ log = logging.getLogger("standfast.cache")
 # How long a watch may lag before a list is the quicker way to catch up.
 _CATCH_UP_PATIENCE = 0.1
 _AUDIT_PATIENCE = 2.0
+# Work that goes through a whole collection is done less often for a large one, so that its cost stays level.
+_SECONDS_PER_OBJECT = 0.01
+_REPACK_PERIOD = 60.0
+_REPACKED_AT_ONCE = 100
 
 
 class Scope(NamedTuple):
@@ -36,30 +52,32 @@ class Scope(NamedTuple):
             return False
         return not self.labels or self.labels.matches(labels) or self.or_finalizer in (meta.finalizers or ())
 
-    def __str__(self) -> str:
-        return f"{self.collection.kind.version} {self.collection} {self.labels} {self.or_finalizer}".strip()
 
-
-class _Census(NamedTuple):
+@dataclass
+class _Census:
     """Which objects the server held at one version."""
 
-    version: int
-    objects: dict[Key, int]
+    version: int = 0
+    objects: dict[Key, int] = field(default_factory=dict)
+    # No lag explains it: the store holds a history that the server, restored from a backup, never had.
+    is_other_history: bool = False
 
-    def missed_by(self, store: Store) -> Iterator[Key]:
-        for key, version in self.objects.items():
-            entry = store.get(key)
-            if entry is None or entry.version < version:
-                yield key
-        for key, entry in store.items():
-            if key not in self.objects and entry.version <= self.version:
-                yield key
+    def differs(self, key: Key, entry: Entry | None) -> bool:
+        """An entry that is later than the whole census does not."""
+        version = self.objects.get(key)
+        if entry is None:
+            return version is not None
+        return entry.version != version and entry.version <= max(self.version, version or 0)
+
+    def differences(self, store: Store) -> set[Key]:
+        absent = {key for key in self.objects if store.get(key) is None}
+        return absent | {key for key, entry in store.items() if self.differs(key, entry)}
 
 
 class Informer:
     def __init__(self, api: Api, scope: Scope, health: Pulse) -> None:
         self.scope = scope
-        self.store = Store()
+        self.store = Store(is_secret=scope.collection.kind.resource == "secrets")
         self.problem: str | None = f"Loading {scope.collection}."
         self._api = api
         self._is_selective = bool(scope.labels or scope.collection.labels)
@@ -68,6 +86,10 @@ class Informer:
         self._restart: asyncio.Timeout | None = None
         self._lists_begun = 0
         self._lists_ended = 0
+        # A restore of etcd breaks the watch, and after it one version may name two contents.
+        self._breaks = 0
+        self._breaks_checked = 0
+        self._had_outage = False
 
     async def run(self) -> None:
         while True:
@@ -83,63 +105,133 @@ class Informer:
         key = meta.key
         self.store.wrote(key, self._entry(key, meta, raw), meta.version)
 
-    async def catch_up(self, handed_over: Mark | None) -> None:
-        """Returns once the store holds all that the mark stands for, or else all that the server held."""
+    async def catch_up(self) -> None:
+        """Returns once the store holds just what the server did at the call, or something later."""
         store = self.store
-        if handed_over and await self._progress.until(
-            lambda: store.has_reached(handed_over), _CATCH_UP_PATIENCE
-        ):
-            return
-        with contextlib.suppress(ApiError):  # the relist retries, and reports what is wrong
-            census = await self._take_census()
-
-            def is_caught_up() -> bool:
-                if store.is_listing:  # that list may be older than the census
-                    return False
-                return store.position >= census.version or not any(census.missed_by(store))
-
-            if census.version and await self._progress.until(is_caught_up, _CATCH_UP_PATIENCE):
-                store.advance(census.version)
+        for failures in itertools.count(1):
+            with self._noting_changes() as changed:
+                try:
+                    census = await self._take_census()
+                except ApiError as error:
+                    if failures == 1:
+                        log.warning("%s Retrying.", error)
+                    await asyncio.sleep(pause_after(error, failures))
+                    continue
+                if await self._comes_to_match(census, changed):
+                    store.advance(census.version)
+                else:
+                    await self._relist()
                 return
-        await self._relist()
+
+    async def _comes_to_match(self, census: _Census, changed: set[Key]) -> bool:
+        store = self.store
+        differences = census.differences(store)
+
+        def matches(key: Key) -> bool:
+            entry = store.get(key)
+            is_deleted_since = entry is None and key in changed and store.position > census.version
+            return is_deleted_since or not census.differs(key, entry)
+
+        def all_match() -> bool:
+            # A list that is under way may be older than the census.
+            return not store.is_listing and all(map(matches, differences | changed))
+
+        can_match = census.version and not census.is_other_history
+        return bool(can_match) and await self._progress.until(all_match, _CATCH_UP_PATIENCE)
+
+    async def keep_auditing(self, period: float) -> None:
+        """An outage brings the next audit forward, but only once in each pause."""
+        pause, hurried_at = period, -math.inf
+
+        def is_urgent() -> bool:
+            return self._had_outage and not self.problem and clock.now() > hurried_at + pause
+
+        while True:
+            began = clock.now()
+            if not await self._health.until(is_urgent, period):
+                pause = max(period, await self._cost_of_a_list() * _SECONDS_PER_OBJECT)
+                await self._health.until(is_urgent, began + pause - clock.now())
+            if is_urgent():
+                hurried_at = clock.now()
+            if not self.problem:
+                await self.audit()
 
     async def audit(self) -> None:
         """Checks the store against the server, because a watch that lost an event does not say so."""
+        with self._noting_changes() as changed:
+            try:
+                census = await self._take_census()
+            except ApiError as error:  # if it lasts, the watch meets it too, and reports it
+                await asyncio.sleep(pause_after(error, 1))
+                return
+            differences = census.differences(self.store)
+            # An event that is only on its way, or a later one, shows as a change.
+            agrees = not census.is_other_history and await self._progress.until(
+                lambda: differences <= changed, _AUDIT_PATIENCE
+            )
+        if not agrees:
+            log.warning("The watch of %s has missed a change. Listing again.", self.scope.collection)
+            await self._relist()
+
+    async def keep_sample_fresh(self) -> None:
+        """So that the compression does not keep a deleted object's text."""
+        while True:
+            await asyncio.sleep(max(_REPACK_PERIOD, len(self.store) * _SECONDS_PER_OBJECT))
+            if self.store.has_stale_sample:
+                for number, _ in enumerate(self.store.repack()):
+                    if number % _REPACKED_AT_ONCE == 0:
+                        await asyncio.sleep(0)
+
+    async def _cost_of_a_list(self) -> int:
+        """In objects. The server reads those that a selector rejects too."""
+        if self._is_selective and not self.problem:
+            try:
+                whole = self.scope.collection._replace(labels=EVERYTHING)
+                return max(await self._api.count(whole), len(self.store))
+            except ApiError as error:
+                await asyncio.sleep(pause_after(error, 1))
+        return len(self.store)
+
+    @contextlib.contextmanager
+    def _noting_changes(self) -> Iterator[set[Key]]:
         changed: set[Key] = set()
 
         def note(key: Key, old: Entry | None, new: Entry | None) -> None:
             changed.add(key)
 
-        position = self.store.position
         self.store.listeners.append(note)
         try:
-            census = await self._take_census()
-            missed = set(census.missed_by(self.store))
-            # An event that is only on its way, or a later one, shows as a change.
-            agrees = await self._progress.until(lambda: missed <= changed, _AUDIT_PATIENCE)
-        except ApiError:
-            return  # if it lasts, the watch meets it too, and reports it
+            yield changed
         finally:
             self.store.listeners.remove(note)
-        # A version that went back means that etcd was restored from a backup.
-        if not agrees or census.version < position:
-            log.warning("The watch of %s has missed a change. Listing again.", self.scope.collection)
-            await self._relist()
 
     async def _take_census(self) -> _Census:
-        objects: dict[Key, int] = {}
-        version = 0
-        async for update in list_pages(self._api, self.scope.collection, metadata_only=True):
+        """From metadata alone, unless the watch has broken since contents were last compared."""
+        census, breaks, known_version = _Census(), self._breaks, self.store.latest_version
+        in_full = breaks > self._breaks_checked or self.problem is not None
+        async for update in list_pages(self._api, self.scope.collection, metadata_only=not in_full):
             match update:
                 case ListBegins():
-                    objects.clear()
+                    census.objects.clear()
                 case Page(items=items):
-                    for meta in map(meta_of, items or ()):
-                        if not self._is_selective or self.scope.holds(meta):
-                            objects[meta.key] = meta.version
+                    for raw in items or ():
+                        self._count_in(census, raw, in_full)
                 case ListEnds():
-                    version = version_number(update.version)
-        return _Census(version, objects)
+                    census.version = version_number(update.version)
+        census.is_other_history |= 0 < census.version < known_version
+        if breaks == self._breaks and not census.is_other_history:
+            self._breaks_checked, self._had_outage = breaks, self._had_outage and self.problem is not None
+        return census
+
+    def _count_in(self, census: _Census, raw: bytes, in_full: bool) -> None:
+        meta = meta_of(raw)
+        if self._is_selective and not self.scope.holds(meta):
+            return
+        key = meta.key
+        census.objects[key] = meta.version
+        if (known := self.store.get(key)) and known.version == meta.version != 0:
+            is_same = self._entry(key, meta, raw, compare=in_full) is known
+            census.is_other_history |= not is_same
 
     async def _relist(self) -> None:
         wanted = self._lists_begun + 1
@@ -158,36 +250,44 @@ class Informer:
                 self.store.watched(key, entry, meta.version)
                 # Under a selector, the server says the same of an object whose labels changed.
                 if change == "DELETED" and not self.scope.collection.labels:
-                    self.store.confirm_deletion(meta.uid, meta.version)
+                    self.store.confirm_deletion(meta.uid)
             case ListBegins():
                 self._lists_begun += 1
+                self._breaks_checked = self._breaks
                 self.store.begin_list()
             case Page(items=items):
                 for raw in items or ():
                     meta = meta_of(raw)
                     key = meta.key
-                    if entry := self._entry(key, meta, raw):
+                    if entry := self._entry(key, meta, raw, compare=True):
                         self.store.listed(key, entry)
             case ListEnds(version):
                 self.store.end_list(version_number(version))
                 self._lists_ended = self._lists_begun
-            case Watching():
+                self._had_outage = False
+            case Watching(after_break):
+                self._breaks += after_break
                 self._report(None)
             case Trouble(error):
                 if str(error) != self.problem:
                     log.warning("%s Retrying.", error)
+                self._had_outage |= error.status != 429
                 self._report(str(error))
         self._progress.notify()
 
-    def _entry(self, key: Key, meta: Meta, raw: bytes) -> Entry | None:
+    def _entry(self, key: Key, meta: Meta, raw: bytes, *, compare: bool = False) -> Entry | None:
+        """The store's own where nothing has changed. Unless told to `compare`, it trusts the version."""
         if self._is_selective and not self.scope.holds(meta):
             return None
         known = self.store.get(key)
-        if known and known.version == meta.version != 0 and known.uid == meta.uid:
-            return known  # as for the event of a write of ours, and most of a relist
+        if not (known and known.version == meta.version != 0 and known.uid == meta.uid):
+            known = None
+        elif not compare:
+            return known  # as for the event of a write of ours
         if self.scope.collection.kind.caching == "metadata":
             meta = meta_of(raw := only_metadata(raw))
-        return entry_for(raw, meta, self._api.field_manager)
+        entry = entry_for(raw, meta, self._api.field_manager)
+        return known if known and is_same_content(known.raw, entry.raw) else entry
 
     def _report(self, problem: str | None) -> None:
         self.problem = problem

@@ -1,6 +1,5 @@
 """What is known of one collection. Lists, watch events and our own writes all arrive here, in any order."""
 
-import hashlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -16,15 +15,7 @@ Listener = Callable[[Key, Entry | None, Entry | None], None]
 
 _MOST_UNCONFIRMED_DELETES = 10_000
 _MOST_RECENT_DELETIONS = 256
-_CHECKSUM_PRIME = 2**53 - 111
-
-
-class Mark(NamedTuple):
-    """Lets another process tell whether its store knows all that this one does."""
-
-    position: int
-    written: int  # no write of ours has a later version
-    checksum: int
+_MOST_SAMPLE_CANDIDATES = 256
 
 
 class _Listing(NamedTuple):
@@ -44,14 +35,15 @@ class Store:
     In the methods below, an entry of `None` means that the object is gone or no longer selected.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_secret: bool = False) -> None:
+        """Secrets lend no sample to the compression: it would outlive them."""
         self.position = 0  # every change up to this version has been seen
         self.listeners: list[Listener] = []
         self._by_namespace: dict[str, dict[str, Entry]] = {}
         self._size = 0  # of all but blobs, in bytes as kept
+        self.has_stale_sample = False  # it holds a part of an object that is gone
+        self._is_secret = is_secret
         self._packer: Packer | None = None
-        self._checksum = 0
-        self._written = 0
         self._ahead: dict[Key, int] = {}  # our writes that the watch has yet to bring
         self._deleted: dict[str, None] = {}  # the same for our deletes, by UID and oldest first
         self._recently_gone: deque[str] = deque(maxlen=_MOST_RECENT_DELETIONS)
@@ -60,6 +52,11 @@ class Store:
     @property
     def is_listing(self) -> bool:
         return self._listing is not None
+
+    @property
+    def latest_version(self) -> int:
+        """A server that is at an earlier one has been restored from a backup."""
+        return max(self.position, max(self._ahead.values(), default=0))
 
     def __len__(self) -> int:
         return sum(map(len, self._by_namespace.values()))
@@ -77,12 +74,17 @@ class Store:
         """Called before the list is requested, so that it will hold every write answered so far."""
         ahead = (self._listing.ahead if self._listing else {}) | self._ahead
         self._listing = _Listing({key for key, _ in self.items()}, ahead, set(self._deleted))
-        self._ahead = {}  # the list overrules them, even where a restored server's versions went back
+        # The list overrules them, even where a restore took versions back and brought objects back.
+        self._ahead = {}
+        self._recently_gone.clear()
 
     def listed(self, key: Key, entry: Entry) -> None:
         """Takes effect at once: holding a whole second copy until the end would double the memory."""
         assert self._listing
         self._listing.unlisted.discard(key)
+        if entry.uid in self._listing.deleted:
+            self._listing.deleted.remove(entry.uid)
+            self._deleted.pop(entry.uid, None)
         if entry.version >= self._ahead.get(key, 0):
             self._put(key, entry)
 
@@ -94,23 +96,21 @@ class Store:
                 self._put(key, None)
         for uid in listing.deleted:
             self._deleted.pop(uid, None)
-            self._written = max(self._written, version)
         self.position = 0
         self.advance(version)
 
     def watched(self, key: Key, entry: Entry | None, version: int) -> None:
-        if 0 < version <= self.position:
+        if 0 < version < self.position:  # one transaction may change several objects
             return
         self.position = version
         if version >= self._ahead.get(key, 0):
             self._ahead.pop(key, None)
             self._put(key, entry)
 
-    def confirm_deletion(self, uid: str, version: int) -> None:
+    def confirm_deletion(self, uid: str) -> None:
         """The watch says that the object is gone for good. One that is merely deselected may come back."""
         self._deleted.pop(uid, None)
         self._recently_gone.append(uid)  # the event often outruns the answer to our delete
-        self._written = max(self._written, version)
 
     def advance(self, version: int) -> None:
         """The store is known to hold every change up to `version`, so earlier events are stale."""
@@ -118,7 +118,6 @@ class Store:
         self._ahead = {key: written for key, written in self._ahead.items() if written > version}
 
     def wrote(self, key: Key, entry: Entry | None, version: int) -> None:
-        self._written = max(self._written, version)
         known = self.get(key)
         earlier = self._listing.ahead.get(key, 0) if self._listing else 0
         if version <= max(self.position, self._ahead.get(key, 0), earlier, known.version if known else 0):
@@ -137,24 +136,24 @@ class Store:
         if (known := self.get(key)) and known.uid == uid:
             self._put(key, None)
 
-    def mark(self) -> Mark | None:
-        """`None` while the version of one of our deletes is unknown."""
-        if self._deleted or not self.position:
-            return None
-        return Mark(max(self.position, self._written), self._written, self._checksum)
-
-    def has_reached(self, mark: Mark) -> bool:
-        # The watch of a quiet kind may never reach the position. Equal contents prove as much, unless the
-        # watch has yet to bring writes that cancel out, such as a create and a delete.
-        is_equal = mark.checksum == self._checksum and self.position >= max(mark.written, 1)
-        return is_equal or self.position >= mark.position
+    def repack(self) -> Iterator[None]:
+        """Moves every packed object to a new sample, one at each step. The store may change in between."""
+        self.has_stale_sample = False
+        self._packer = packer = self._new_packer()
+        for key in [key for key, entry in self.items() if entry.packer]:
+            if (old := self.get(key)) and old.packer not in (None, packer):
+                new = self._by_namespace[key.namespace][key.name] = self._packed(old)
+                self._size += _packable_size(new) - _packable_size(old)
+            yield
 
     def _put(self, key: Key, entry: Entry | None) -> None:
         if entry is not None and entry.uid in self._deleted:
             entry = None
         old = self.get(key)
-        if old is entry or (old and entry and old.version == entry.version != 0):
+        if old is entry:
             return
+        if self._packer and old and old.uid in self._packer.sampled and not (entry and entry.uid == old.uid):
+            self.has_stale_sample = True
         self._size -= _packable_size(old) if old else 0
         if entry is not None:
             if self._size > PLAIN_BYTES and _packable_size(entry) and not entry.packer:
@@ -165,20 +164,20 @@ class Store:
             del self._by_namespace[key.namespace][key.name]
             if not self._by_namespace[key.namespace]:
                 del self._by_namespace[key.namespace]
-        self._checksum = (self._checksum - _digest(old) + _digest(entry)) % _CHECKSUM_PRIME
+            if not self._by_namespace:
+                self._packer, self.has_stale_sample = None, False
         for listener in self.listeners:
             listener(key, old, entry)
 
     def _packed(self, entry: Entry) -> Entry:
-        if self._packer is None:
-            self._packer = Packer([each.kept for _, each in self.items() if _packable_size(each)])
-        return msgspec.structs.replace(entry, kept=self._packer.pack(entry.kept), packer=self._packer)
+        packer = self._packer = self._packer or self._new_packer()
+        return msgspec.structs.replace(entry, kept=packer.pack(entry.raw), packer=packer)
+
+    def _new_packer(self) -> Packer:
+        entries = [] if self._is_secret else [entry for _, entry in self.items() if _packable_size(entry)]
+        step = len(entries) // _MOST_SAMPLE_CANDIDATES + 1
+        return Packer({entry.uid: entry.raw for entry in entries[::step]})
 
 
 def _packable_size(entry: Entry) -> int:
     return size if (size := len(entry.kept)) <= LARGEST_PACKED else 0
-
-
-def _digest(entry: Entry | None) -> int:
-    """Sums of these tell sets of versions apart. `hash` would not: it is close to linear."""
-    return int.from_bytes(hashlib.blake2b(b"%d" % entry.version, digest_size=8).digest()) if entry else 0

@@ -38,6 +38,7 @@ _TIME_TO_OPEN_WATCH = 18.0
 class _ListMeta(msgspec.Struct, rename="camel"):
     resource_version: str = ""
     next_page: str = msgspec.field(default="", name="continue")
+    remaining_item_count: int = 0
 
 
 class Page(msgspec.Struct):
@@ -100,6 +101,13 @@ class Api:
             if not page.metadata.next_page:
                 return
             query = query | {"continue": page.metadata.next_page}
+
+    async def count(self, collection: Collection) -> int:
+        """Costs the server one object. It tells the number only of a collection with no selector."""
+        path = collection_path(collection.kind, collection.namespace)
+        request = Request("GET", path, f"list {collection}", self.timeout, {"limit": "1"}, _METADATA_LIST)
+        page = _decoded(_decode_page, await self.transport.send(request), request.action)
+        return len(page.items or ()) + page.metadata.remaining_item_count
 
     async def watch(self, collection: Collection, version: str, seconds: int) -> Stream:
         """The changes after `version` for that long, each a line for `event_in`."""

@@ -5,10 +5,7 @@ import contextlib
 import logging
 from collections.abc import Sequence
 
-import msgspec
-
 from standfast.cache.cache import Cache
-from standfast.cache.store import Mark
 from standfast.operator.stop import Stop
 from standfast.reconcile.controller import Controller
 from standfast.reconcile.runtime import Runtime
@@ -19,8 +16,6 @@ from standfast.support.waiting import first_of
 
 log = logging.getLogger("standfast")
 
-_LONGEST_HANDOVER = 32_000
-
 
 class Leading:
     def __init__(self, runtime: Runtime, cache: Cache, jobs: Sequence[Job], stop: Stop) -> None:
@@ -30,15 +25,14 @@ class Leading:
         self._jobs = jobs
         self._stop = stop
         self._tasks: list[asyncio.Task[None]] = []
-        self._is_caught_up = False
 
-    async def run(self, controllers: Sequence[Controller], audit_period: float) -> None:
+    async def run(self, controllers: Sequence[Controller]) -> None:
         """Returns after a stop or a loss, once every pass, task and thread has ended."""
         term = self._term
         with contextlib.ExitStack() as taking_work:
             for controller in controllers:
                 taking_work.enter_context(controller.collecting())
-            await first_of(self._work(controllers, audit_period), term.lost.wait(), self._stop.wait())
+            await first_of(self._work(controllers), term.lost.wait(), self._stop.wait())
         for task in self._tasks:
             task.cancel()
         passes = [each for controller in controllers for each in controller.passes]
@@ -54,25 +48,16 @@ class Leading:
             exit_now(f"Exiting, and leaving the lock to expire: work will not end ({', '.join(stuck)}).")
         await term.finish(self._stop.give_up_at)
 
-    def handover(self) -> str:
-        """Tells the next leader how far its cache must have come, which spares it a list."""
-        note = msgspec.json.encode(self._cache.marks()).decode() if self._is_caught_up else ""
-        return note if len(note) <= _LONGEST_HANDOVER else ""
-
-    async def _work(self, controllers: Sequence[Controller], audit_period: float) -> None:
-        try:
-            marks = msgspec.json.decode(self._term.handover, type=dict[str, Mark])
-        except msgspec.DecodeError:
-            marks = {}
-        await self._cache.catch_up(marks)
-        self._is_caught_up = True
+    async def _work(self, controllers: Sequence[Controller]) -> None:
+        # Only the server can tell: after a restore of etcd, the last leader's cache is as wrong as ours.
+        await self._cache.catch_up()
         log.info("Leading.", extra={"term": self._term.token})
         for controller in controllers:
             controller.start()
         for job in self._jobs:
             name = f"task {getattr(job, '__name__', job)}"
             self._tasks.append(asyncio.create_task(keep_running(job, self._runtime), name=name))
-        await self._cache.audit(audit_period)
+        await asyncio.Future()
 
 
 async def _ended(work: Sequence[asyncio.Task[None]], deadline: float) -> list[str]:

@@ -98,8 +98,9 @@ class Replica:
             if not self.stop.is_requested:
                 if self._webhooks:  # before the caches, which may need a conversion
                     await stack.enter_async_context(self._webhooks.serving(state))
+                resync = min((each.resync for each in self._declared.kinds.values()), default=60.0)
                 async with self._election:
-                    await first_of(self._cache.run(), self._serve(state))
+                    await first_of(self._cache.run(), self._cache.audit(resync), self._serve(state))
 
     async def _set_up(self, stack: contextlib.AsyncExitStack) -> object:
         state = None
@@ -120,15 +121,13 @@ class Replica:
         return state
 
     async def _serve(self, state: object) -> None:
-        leading = None
         while term := await self._campaign():
             with term.working():
-                leading = await self._lead(term, state)
+                await self._lead(term, state)
             if not self.stop.is_requested:
-                leading = None
                 log.info("All work has ended. Standing by.")
         self.stop.allow(2 * self._settings.lock.timing.request_timeout + 1)
-        await self._election.resign(self.stop.give_up_at, leading.handover if leading else str)
+        await self._election.resign(self.stop.give_up_at)
 
     async def _campaign(self) -> Term | None:
         """`None` on a stop."""
@@ -143,7 +142,7 @@ class Replica:
             await first_of(win(), self.stop.wait())
         return term
 
-    async def _lead(self, term: Term, state: object) -> Leading:
+    async def _lead(self, term: Term, state: object) -> None:
         declared = self._declared
         api = dataclasses.replace(self._api, gate=term.fence, after_write=self._cache.record)
         events = EventRecorder(api, f"standfast.dev/{declared.name}", self._settings.lock.identity)
@@ -162,6 +161,4 @@ class Replica:
         controllers = [
             Controller(runtime, each, self._metrics[kind]) for kind, each in declared.kinds.items()
         ]
-        leading = Leading(runtime, self._cache, declared.jobs, self.stop)
-        await leading.run(controllers, min((each.resync for each in declared.kinds.values()), default=60.0))
-        return leading
+        await Leading(runtime, self._cache, declared.jobs, self.stop).run(controllers)

@@ -45,7 +45,7 @@ class ObservedReplica(Replica):
 
     async def catch_up(self) -> None:
         """Returns once each write made before the call has queued the passes that it earns."""
-        await self._cache.catch_up({})
+        await self._cache.catch_up()
 
     def has_work_for(self, kind: Kind, uid: str) -> bool:
         """Any pass may lead to one for this object, but a slow handler of its siblings must not hide it."""
