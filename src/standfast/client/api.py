@@ -17,7 +17,8 @@ from standfast.client.request import JSON, Request, WriteGate, ambient_gate
 from standfast.client.stream import Stream
 from standfast.client.transport import Transport
 from standfast.kinds._kind import Kind
-from standfast.kinds._wire import Json
+from standfast.kinds._readable import readable, why_unreadable
+from standfast.kinds._wire import InvalidObject, Json
 
 T = TypeVar("T")
 
@@ -81,7 +82,7 @@ class Api:
     async def get(self, kind: Kind, key: Key) -> bytes:
         request = Request("GET", object_path(kind, key), f"get {kind.name} {key}", self.timeout)
         request.attempts = self.attempts
-        return await self.transport.send(request)
+        return readable(await self.transport.send(request))
 
     async def pages(
         self, collection: Collection, *, paged: bool = True, metadata_only: bool = False
@@ -96,7 +97,7 @@ class Api:
                 _METADATA_LIST if metadata_only or collection.kind.caching == "metadata" else JSON
             )
             request.attempts = self.attempts
-            page = _decoded(_decode_page, await self.transport.send(request), request.action)
+            page = await self._page(request)
             yield page
             if not page.metadata.next_page:
                 return
@@ -106,7 +107,7 @@ class Api:
         """Costs the server one object. It tells the number only of a collection with no selector."""
         path = collection_path(collection.kind, collection.namespace)
         request = Request("GET", path, f"list {collection}", self.timeout, {"limit": "1"}, _METADATA_LIST)
-        page = _decoded(_decode_page, await self.transport.send(request), request.action)
+        page = await self._page(request)
         return len(page.items or ()) + page.metadata.remaining_item_count
 
     async def watch(self, collection: Collection, version: str, seconds: int) -> Stream:
@@ -130,6 +131,9 @@ class Api:
     async def replace(
         self, kind: Kind, key: Key, manifest: Json, *, subresource: str = "", dry_run: bool = False
     ) -> bytes:
+        metadata = manifest.get("metadata") or {}
+        if why_unreadable(msgspec.json.encode(metadata.get("managedFields"))):
+            manifest = manifest | {"metadata": metadata | {"managedFields": None}}  # the server keeps its own
         request = self._request("PUT", "update", kind, key, object_path(kind, key, subresource), manifest)
         return await self._write(kind, key, request, subresource, dry_run)
 
@@ -184,14 +188,21 @@ class Api:
                 self.after_write(Written(kind, key.namespace, msgspec.json.encode(status), by_delete=True))
             raise
 
+    async def _page(self, request: Request) -> Page:
+        answer = readable(await self.transport.send(request), wrapping=2)
+        return _decoded(_decode_page, answer, request.action)
+
     def _request(self, method: str, verb: str, kind: Kind, key: Key, path: str, body: object) -> Request:
+        action, encoded = f"{verb} {kind.name} {key}".rstrip(" /"), msgspec.json.encode(body)
+        if why := why_unreadable(encoded):
+            raise InvalidObject(f"Cannot {action}: a part of it was not read whole, since it {why}.")
         return Request(
             method,
             path,
-            f"{verb} {kind.name} {key}".rstrip(" /"),
+            action,
             self.timeout,
             {"fieldManager": self.field_manager, "timeout": f"{math.ceil(self.timeout * 1000)}ms"},
-            body=msgspec.json.encode(body),
+            body=encoded,
             gate=self.gate or ambient_gate.get(),
             attempts=self.attempts,
             about_secret=kind.resource == "secrets",
@@ -204,7 +215,7 @@ class Api:
             request.query["dryRun"] = "All"
 
         async def take_in(exchange: Coroutine[Any, Any, bytes]) -> bytes:
-            answer = await exchange
+            answer = readable(await exchange)
             # Other subresources answer with a kind of their own, such as Scale.
             if self.after_write and not dry_run and subresource in ("", "status"):
                 self.after_write(Written(kind, key.namespace, answer, request.method == "DELETE"))
@@ -230,7 +241,7 @@ class Api:
 
 
 def event_in(line: bytes, action: str) -> WatchEvent:
-    event = _decoded(_decode_event, line, action)
+    event = _decoded(_decode_event, readable(line, wrapping=1), action)
     if event.type == "ERROR":
         raise Refusal.parse(bytes(event.object)).error(action)
     return event

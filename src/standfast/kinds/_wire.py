@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from standfast.kinds._odd_times import with_nearest_times
+from standfast.kinds._readable import why_unreadable
 from standfast.kinds._resource import Resource, kind_of
 from standfast.support.clock import format_micro_time
 from standfast.support.errors import StandfastError, UsageError
@@ -25,16 +27,46 @@ _MICRO_TIMES: dict[tuple[str, str], list[tuple[str | None, str]]] = {
 
 
 class InvalidObject(StandfastError):
-    """A stored object does not fit the class that it was read as. The message names the field."""
+    """A stored object does not fit the class that it was read as, or is nested too deeply to be read."""
+
+
+class _Name(msgspec.Struct):
+    namespace: str = ""
+    name: str = ""
+
+
+class _Named(msgspec.Struct):
+    metadata: _Name = msgspec.field(default_factory=_Name)
 
 
 def decode(cls: type[R], raw: bytes) -> R:
+    if why_unreadable(raw := bytes(raw)) and (why := why_unreadable(_without_managed_fields(raw))):
+        raise InvalidObject(f"{_name_in(cls, raw)} {why}. Edit or delete it with kubectl.")
     try:
         decoded: R = _decoder(cls).decode(raw)
-    except msgspec.ValidationError as error:
-        name = display_name(kind_of(cls).name, parse(raw).get("metadata", {}))
-        raise InvalidObject(f"{name} does not fit its class: {error}") from None
+    except msgspec.ValidationError:
+        try:
+            mended = with_nearest_times(parse(raw), _shape(cls))
+            decoded = _decoder(cls).decode(msgspec.json.encode(mended))
+        except msgspec.ValidationError as error:
+            raise InvalidObject(f"{_name_in(cls, raw)} does not fit its class: {error}") from None
     return decoded
+
+
+def _name_in(cls: type[Resource], raw: bytes) -> str:
+    return display_name(kind_of(cls).name, msgspec.structs.asdict(_decoder(_Named).decode(raw).metadata))
+
+
+def _without_managed_fields(raw: bytes) -> bytes:
+    """No class holds them, and they nest deeper than the fields that they name."""
+    manifest = parse(raw)
+    manifest.get("metadata", {}).pop("managedFields", None)
+    return msgspec.json.encode(manifest)
+
+
+@functools.cache
+def _shape(cls: type) -> msgspec.inspect.Type:
+    return msgspec.inspect.type_info(cls)
 
 
 @functools.cache
