@@ -1,0 +1,1 @@
+from tests.harness.release import release  # noqa: F401
