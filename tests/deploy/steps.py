@@ -29,7 +29,7 @@ def manifests(*arguments):
 def kubectl(plane, folder, *arguments, text=None):
     command = [plane.binary("kubectl"), "--kubeconfig", plane.kubeconfig, "--cache-dir", folder / "kubectl"]
     done = subprocess.run([*command, *arguments], input=text, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, done.stderr) == (0, "")  # a warning counts too
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr  # a warning counts too
     return done.stdout
 
 

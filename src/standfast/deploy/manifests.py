@@ -1,6 +1,7 @@
 """Everything that a cluster needs to run an operator, in the order in which to apply it."""
 
 from standfast.client.address import Key
+from standfast.deploy.crd_guard import guard_for, marked
 from standfast.deploy.crds import crds_of, own_classes
 from standfast.deploy.fence import fence_for
 from standfast.deploy.rbac import Placement, rbac_for
@@ -32,9 +33,11 @@ def manifests_for(
             exempt = [(SECRET, secret_name(name)), *((kind, name) for kind in CONFIGURATIONS.values())]
             exempt += [(CRD, crd) for crd in versions_of(declared.converters)]
         objects += fence_for(Key(home, declared.name), Key(home, declared.name), exempt)
+    crds, installation = crd_manifests(declared, placement), Key(home, declared.name)
+    objects += guard_for(crds, installation)
     for each in objects:  # not the CRDs, which several operators may share
         each["metadata"]["labels"] = {NAME_LABEL: declared.name}
-    return [*crd_manifests(declared, placement), *objects]
+    return [*(marked(crd, installation) for crd in crds), *objects]
 
 
 def _reach(declared: Declarations, placement: Placement, path: str) -> Json:
