@@ -58,6 +58,13 @@ async def test_the_example_works_under_dev(fleet):
         with pytest.raises(Forbidden, match="A volume cannot shrink"):
             await client.patch(VolumeV1, "data", {"spec": {"gibibytes": 9}})
         await client.patch(VolumeV1, "data", {"spec": {"gibibytes": 11}})
+        for version, spec in (
+            ("v1", {"gibibytes": 1}),
+            ("v2", {"size": {"gibibytes": 2}}),
+            ("v1", {"gibibytes": 3}),
+        ):
+            head = {"apiVersion": f"storage.example.com/{version}", "metadata": {"name": "applied"}}
+            assert (await client.apply(SAMPLE | head | {"spec": spec}))["spec"] == spec
     metrics = (await replica.fetch("/metrics"))[1]
     assert 'controller_runtime_webhook_requests_total{code="200",webhook="/convert"}' in metrics
 
@@ -84,7 +91,8 @@ async def deployed(plane, crd_goes_afterwards, client, fleet, namespace, tmp_pat
         config["url"] = f"https://127.0.0.1:{port}{config.pop('service')['path']}"
     await install_crds(client, printed.all[:1])
     for each in printed.all[1:]:
-        await client.apply(each)
+        if not each["metadata"]["name"].endswith(".crds.standfast.dev"):  # the CRD must go afterwards
+            await client.apply(each)
 
     async def start(pod, *flags, is_called=True, target=EXAMPLE):
         kubeconfig = await pod_kubeconfig(plane, client, tmp_path, "volumes", pod)

@@ -8,6 +8,7 @@ import msgspec
 
 from standfast.kinds._resource import ObjectMeta, Resource, Status, kind_of
 from standfast.kinds._wire import Json, decode, to_manifest
+from standfast.operator.webhooks.partial import convert_part, may_be_part
 from standfast.support.errors import StandfastError, UsageError, describe
 from standfast.support.text import as_message
 
@@ -62,11 +63,18 @@ def _converted(converters: Converters, stored: Json, desired: str) -> Json:
     )
     if cls is None:
         raise UsageError(f"Nothing converts {identity[1]} from {identity[0]}. Add an @operator.convert.")
-    obj = decode(cls, msgspec.json.encode(stored))
-    for step in _route(converters, cls, desired):
-        obj = _carry_over(obj, converters[step](obj), step[1])
-    changeable = {"labels": obj.metadata.labels, "annotations": obj.metadata.annotations}
-    return to_manifest(obj) | {"metadata": stored["metadata"] | changeable}
+    route, metadata = _route(converters, cls, desired), stored.get("metadata") or {}
+
+    def follow_route(obj: Resource) -> Resource:
+        for step in route:
+            obj = _carry_over(obj, converters[step](obj), step[1])
+        return obj
+
+    result = convert_part(stored, cls, route[-1][1], follow_route) if may_be_part(stored, cls) else None
+    if result is None:
+        result = to_manifest(follow_route(decode(cls, msgspec.json.encode(stored))))
+    changeable = {key: result.get("metadata", {}).get(key, {}) for key in ("labels", "annotations")}
+    return result | {"apiVersion": desired, "kind": stored["kind"], "metadata": metadata | changeable}
 
 
 def _carry_over(source: Resource, result: object, target: type[Resource]) -> Resource:
