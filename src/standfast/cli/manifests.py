@@ -46,6 +46,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 def run(options: argparse.Namespace) -> int:
     from standfast.cli.target import load_target
+    from standfast.deploy.crds import left_out, own_classes
     from standfast.deploy.manifests import crd_manifests, manifests_for
     from standfast.deploy.rbac import Placement
     from standfast.deploy.workload import Workload
@@ -78,6 +79,8 @@ def run(options: argparse.Namespace) -> int:
             options.target, options.image, replicas, grace, options.webhook_secret or "", split
         )
         objects = manifests_for(declared, placement, workload, fence=options.fence)
+    for warning in left_out(crd_manifests(declared, placement), own_classes(declared)):
+        print(f"standfast: warning: {warning}", file=sys.stderr)
     sys.stdout.buffer.write(dump_documents(objects).encode())
     return 0
 

@@ -10,6 +10,8 @@ from types import ModuleType
 from typing import Any
 
 import standfast
+from standfast.kinds._caching import whole_class
+from standfast.kinds._resource import Resource, ResourceMeta
 from standfast.operator.declarations import Declarations
 from standfast.operator.operator import Operator, declarations_of
 from standfast.operator.webhooks.conversion import versions_of
@@ -27,8 +29,9 @@ def load_target(target: str) -> Declarations:
     source, _, attribute = target.rpartition(":")
     if not (source and attribute.isidentifier()):
         source, attribute = target, ""
+    names = vars(_load(source))
     found: dict[str, Operator[Any]] = {
-        name: value for name, value in vars(_load(source)).items() if isinstance(value, Operator)
+        name: value for name, value in names.items() if isinstance(value, Operator)
     }
     if attribute:
         if attribute not in found:
@@ -44,6 +47,11 @@ def load_target(target: str) -> Declarations:
     if not (declared.kinds or declared.jobs or declared.has_webhooks):
         raise UsageError(f"Operator {declared.name!r} has nothing to do. Add an @operator.reconcile handler.")
     versions_of(declared.converters)
+    declared.defined = [
+        whole_class(each)
+        for each in names.values()
+        if isinstance(each, ResourceMeta) and hasattr(each, "__kind__") and issubclass(each, Resource)
+    ]
     return declared
 
 

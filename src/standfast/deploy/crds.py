@@ -1,5 +1,6 @@
 """The CustomResourceDefinition of a user's kind."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterable, Sequence
 
@@ -50,12 +51,49 @@ def crd_for(cls: type[Resource]) -> Json:
 
 
 def crds_for(classes: Iterable[type[Resource]]) -> list[Json]:
-    """One CRD for each kind that is not built in. Of several classes for one kind, the first counts."""
-    first: dict[str, type[Resource]] = {}
+    """One CRD for each kind that is not built in.
+
+    Of several classes for one kind, the first is stored. Other versions with its schema are served too.
+    """
+    crds: dict[str, Json] = {}
     for cls in classes:
-        if not is_built_in(cls) and not kind_of(cls).is_guess:
-            first.setdefault(kind_of(cls).resource, cls)
-    return [crd_for(cls) for cls in first.values()]
+        kind = kind_of(cls)
+        if is_built_in(cls) or kind.is_guess:
+            continue
+        if kind.resource not in crds:
+            crds[kind.resource] = crd_for(cls)
+        elif not _serves(crds[kind.resource], cls):
+            versions = crds[kind.resource]["spec"]["versions"]
+            with contextlib.suppress(UsageError):  # no CRD can express it, so it has another schema
+                if _fields((version := _version(cls))["schema"]) == _fields(versions[0]["schema"]):
+                    versions.append(version | {"storage": False})
+    return list(crds.values())
+
+
+def left_out(crds: Sequence[Json], classes: Iterable[type[Resource]]) -> list[str]:
+    """A warning for each class whose version its CRD does not serve."""
+    return [
+        f"The CRD {crd['metadata']['name']} does not serve {kind_of(cls).version}, as nothing converts "
+        f"{cls.__name__}. Add an @operator.convert for each direction between it and a served version."
+        for cls in classes
+        for crd in crds
+        if crd["metadata"]["name"] == kind_of(cls).resource and not _serves(crd, cls)
+    ]
+
+
+def _serves(crd: Json, cls: type[Resource]) -> bool:
+    return any(each["name"] == kind_of(cls).version for each in crd["spec"]["versions"])
+
+
+def _fields(schema: object) -> object:
+    """Without the docstrings. A field that is called `description` holds a schema, and so stays."""
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: sorted(value) if key == "required" and isinstance(value, list) else _fields(value)
+        for key, value in schema.items()
+        if key != "description" or isinstance(value, dict)
+    }
 
 
 def own_classes(declared: Declarations) -> list[type[Resource]]:
@@ -71,6 +109,8 @@ def crds_of(
     crds, converted = crds_for(classes), versions_of(declared.converters)
     for crd in crds:
         spec = crd["spec"]
+        if crd["metadata"]["name"] in converted:  # the webhook is then asked about every version
+            del spec["versions"][1:]
         for cls in converted.get(crd["metadata"]["name"], ()):
             if kind_of(cls).version != spec["versions"][0]["name"]:
                 spec["versions"].append(_version(cls) | {"storage": False})

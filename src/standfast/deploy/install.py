@@ -1,15 +1,18 @@
 """Putting CRDs on a cluster."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 
 from standfast.client import Client
-from standfast.deploy.crds import crds_of
+from standfast.deploy.crds import crds_of, left_out
 from standfast.deploy.webhooks import webhook_configurations
 from standfast.kinds._wire import Json
 from standfast.operator.declarations import Declarations
 from standfast.operator.webhooks.certificates import CONFIGURATIONS
 from standfast.support.errors import StandfastError
+
+log = logging.getLogger("standfast")
 
 _TIMEOUT = 30.0
 
@@ -42,7 +45,10 @@ async def install_for_development(
     def reach(path: str) -> Json:
         return {"url": webhook_url + path}
 
-    await install_crds(client, crds_of(declared, declared.classes, reach))
+    crds = crds_of(declared, declared.classes, reach)
+    for warning in left_out(crds, declared.classes):
+        log.warning("%s", warning)
+    await install_crds(client, crds)
     for configuration in webhook_configurations(declared, webhook_name or declared.name, reach, namespaces):
         await client.apply(configuration)
 

@@ -24,6 +24,9 @@ class Declarations:
     permissions: list[Permission] = dataclasses.field(default_factory=list)
     hooks: list[Hook] = dataclasses.field(default_factory=list)
     converters: dict[Step, Callable[[Any], Any]] = dataclasses.field(default_factory=dict)
+    defined: list[type[Resource]] = dataclasses.field(
+        default_factory=list
+    )  # beside the operator, in its file
 
     @property
     def finalizer(self) -> str:
@@ -43,9 +46,13 @@ class Declarations:
 
     @property
     def classes(self) -> list[type[Resource]]:
-        """Every class that was named, once."""
+        """Every class that was named, once, and the other versions of its kind that are defined."""
         related = [whole_class(cls) for each in self.kinds.values() for cls in each.related]
-        return list(dict.fromkeys([*self.served_classes, *related]))
+        named = [*self.served_classes, *related]
+        resources = {kind_of(cls).resource for cls in named}
+        return list(
+            dict.fromkeys([*named, *(cls for cls in self.defined if kind_of(cls).resource in resources)])
+        )
 
     @property
     def cached_kinds(self) -> list[Kind]:
