@@ -38,6 +38,15 @@ class StyledText:
     style: str  # the quote, `|` or `>`; empty for none
 
 
+@dataclass(frozen=True, slots=True)
+class Merging:
+    """A mapping that has text after `<<`, where a template will put a mapping."""
+
+    own: dict[str, Any]
+    bases: list[Any]  # the first wins
+    line: int
+
+
 @dataclass(frozen=True)
 class Document:
     """One document of a file."""
@@ -55,7 +64,7 @@ class Document:
         return self._build(self._root, None)
 
     def styled_data(self) -> Any:
-        """Like `data`, with each value that is text as a `StyledText`."""
+        """Like `data`, with each value that is text as a `StyledText`, and with `Merging`."""
         return Document(self.source, self._root, True).data()
 
     def convert(self, to: type[T]) -> T:
@@ -86,6 +95,10 @@ class Document:
             return self._scalar(node, as_text=isinstance(shape, shapes.StrType))
         if tag_of(node) == "seq":
             return [self._build(item, getattr(shape, "item_type", None)) for item in node.value]
+        if self._keeps_style and self._merges_text(node):
+            own, bases = self._parts(node)
+            built = {key: self._build(value, None) for key, value in own.items()}
+            return Merging(built, [self._build(base, None) for base in bases], line_of(bases[0]))
         entries = self._entries(node)
         if not isinstance(shape, shapes.StructType):
             inner = getattr(shape, "value_type", None)
@@ -114,17 +127,28 @@ class Document:
         """A mapping's entries, with those that `<<` merges in."""
         if node.id != "mapping":
             raise fault_at(self.source, line_of(node), "<< can merge only mappings")
-        own: dict[str, Node] = {}
+        own, bases = self._parts(node)
         merged: dict[str, Node] = {}
+        for base in bases:
+            for name, inherited in self._entries(base).items():
+                merged.setdefault(name, inherited)
+        return merged | own
+
+    def _merges_text(self, node: Node) -> bool:
+        bases = self._parts(node)[1] if node.id == "mapping" else []
+        return any(tag_of(base) == "str" or self._merges_text(base) for base in bases)
+
+    def _parts(self, node: Node) -> tuple[dict[str, Node], list[Node]]:
+        """A mapping's own entries, and what it merges."""
+        own: dict[str, Node] = {}
+        bases: list[Node] = []
         for key, value in node.value:
             if not isinstance(key.value, str):
                 raise fault_at(
                     self.source, line_of(key), "a key must be text. Quote a value that starts with {{"
                 )
             if tag_of(key) == "merge":
-                for base in value.value if value.id == "sequence" else [value]:
-                    for name, inherited in self._entries(base).items():
-                        merged.setdefault(name, inherited)
+                bases += value.value if value.id == "sequence" else [value]
             elif key.value in own:
                 cause = (
                     f"{key.value!r} is already set on line {line_of(own[key.value])}. Remove one of the two"
@@ -132,7 +156,7 @@ class Document:
                 raise fault_at(self.source, line_of(key), cause)
             else:
                 own[key.value] = value
-        return merged | own
+        return own, bases
 
     def _find(self, path: str) -> Node:
         node = self._root

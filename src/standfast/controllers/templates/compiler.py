@@ -4,6 +4,7 @@ The YAML is parsed with a placeholder where each value belongs, so no value is e
 """
 
 import difflib
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -22,21 +23,49 @@ from standfast.support.errors import UsageError
 
 _NEEDLESS = "Leave out `| {}`: values are put in after the YAML is read, so they need no quotes or indenting"
 _CAPTURED = "_captured"
+_RAW = " If this is meant as text, put it between {% raw %} and {% endraw %}."
+_FOREIGN_TEXT = (
+    "unexpected",
+    "expected token",
+    "Encountered unknown tag",
+    "Missing end of comment",
+    "this {#",
+)
+# The shell's length operator is hidden from the lexer, behind a character that no YAML may hold.
+_LENGTH, _HIDDEN_LENGTH = "${#", "$\0#"
 
 
 def compile_template(source: Source) -> Template:
     try:
-        tree = _Separator().visit(_ENVIRONMENT.parse(source.text))
+        text = source.text.replace(_LENGTH, _HIDDEN_LENGTH)
+        _check_comments(text)
+        tree = _Separator().visit(_ENVIRONMENT.parse(text))
         return _ENVIRONMENT.from_string(tree.set_environment(_ENVIRONMENT))
     except TemplateSyntaxError as error:
         cause = f"{str(error.message).rstrip('.')}."
         if cause == "unexpected '.'.":
             cause += " Templates are Jinja: write values.x for Helm's .Values.x."
+        if cause.startswith(_FOREIGN_TEXT):
+            cause += _RAW
         raise UsageError(f"{source.path}, line {error.lineno}: {cause}") from None
     except (RecursionError, SyntaxError, MemoryError, ValueError):
         raise UsageError(
             f"{source.path} is nested too deeply, or holds too long a number. Simplify it."
         ) from None
+
+
+def _check_comments(text: str) -> None:
+    """Text such as `{#id}` opens a comment, which would run on in silence to the next real one's end."""
+    for (_, _, opener), (line, kind, value) in itertools.pairwise(_ENVIRONMENT.lex(text)):
+        if kind == "comment" and opener.endswith("#") and re.match(r"(?s)\S.*\{#|[^\s{}]*\}.*\n", value):
+            raise TemplateSyntaxError("this {# starts a comment that runs on over other text", line)
+
+
+class _ShowLengths(Extension):
+    def filter_stream(self, stream: TokenStream) -> Iterable[Token]:
+        for token in stream:
+            is_text = token.type in ("data", "string")
+            yield token._replace(value=token.value.replace(_HIDDEN_LENGTH, _LENGTH)) if is_text else token
 
 
 class _DropTagLines(Extension):
@@ -159,7 +188,7 @@ class _Environment(ImmutableSandboxedEnvironment):
 
 
 _ENVIRONMENT = _Environment(
-    undefined=Missing, extensions=[_DropTagLines], keep_trailing_newline=True, optimized=False
+    undefined=Missing, extensions=[_DropTagLines, _ShowLengths], keep_trailing_newline=True, optimized=False
 )
 _ENVIRONMENT.globals.pop("lipsum")
 _ENVIRONMENT.tests = TESTS

@@ -12,7 +12,7 @@ from msgspec import inspect as shapes
 from standfast.controllers.templates.job import MOST_OUTPUT_BYTES, Problem
 from standfast.controllers.templates.strict import Findings, Missing, NotData, as_data, as_text
 from standfast.support.errors import UsageError
-from standfast.support.yaml_files import StyledText, parse_documents, without_none
+from standfast.support.yaml_files import Merging, StyledText, parse_documents, without_none
 
 _MARK = f"v{secrets.token_hex(4)}x"
 _PLACEHOLDER = re.compile(rf"{_MARK}([0-9]+)x")
@@ -28,6 +28,7 @@ class _Slot(NamedTuple):
     value: Any
     line: int
     problems: list[Problem]  # they count only if the slot is used, which one in a comment is not
+    is_empty_map: bool
 
 
 class Draft:
@@ -48,11 +49,12 @@ class Draft:
         return len(self._found.problems)
 
     def add_value(self, mark: int, value: Any, line: int) -> None:
+        is_empty_map = isinstance(value, Missing) and value._original == {}
         if value is None or isinstance(value, Missing):
             value = as_text(value)
         value = _OMIT if isinstance(value, Undefined) else as_data(value)
         self._add(f"{_MARK}{len(self._slots)}x", len(value) if isinstance(value, str) else 0)
-        self._slots.append(_Slot(value, line, self._found.problems[mark:]))
+        self._slots.append(_Slot(value, line, self._found.problems[mark:], is_empty_map))
         del self._found.problems[mark:]
 
     def give_up(self) -> None:
@@ -64,7 +66,7 @@ class Draft:
         try:
             for document in parse_documents("".join(self._pieces), source=self._found.path):
                 data = document.styled_data()
-                head = data if isinstance(data, dict) else {}
+                head = data.own if isinstance(data, Merging) else data if isinstance(data, dict) else {}
                 shape = shape_of(self._fill(head.get("apiVersion"), None), self._fill(head.get("kind"), None))
                 manifests.append((self._template_line(document.line), self._fill(data, shape)))
         except UsageError as error:
@@ -88,6 +90,8 @@ class Draft:
         shape = without_none(shape)
         if isinstance(node, StyledText):
             return self._fill_scalar(node, shape)
+        if isinstance(node, Merging):
+            return self._merge(node, shape)
         if isinstance(node, list):
             items = [self._fill(item, getattr(shape, "item_type", None)) for item in node]
             return [item for item in items if item is not _OMIT]
@@ -106,6 +110,23 @@ class Draft:
                 )
             filled[key] = value
         return filled
+
+    def _merge(self, node: Merging, shape: shapes.Type | None) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        for base in node.bases:
+            alone = _PLACEHOLDER.fullmatch(base.text) if isinstance(base, StyledText) else None
+            slot = self._slots[int(alone[1])] if alone else None
+            if slot and slot.is_empty_map:
+                continue
+            filled = self._fill(base, shape)
+            for each in filled if isinstance(filled, list) else [filled]:
+                if isinstance(each, dict):
+                    merged = each | merged
+                elif each is not _OMIT and not (slot and slot.problems):
+                    reason = "InvalidValues" if slot else "InvalidTemplate"
+                    self._found.add(reason, "<< can merge only mappings.", self._template_line(node.line))
+        own: dict[str, Any] = self._fill(node.own, shape)
+        return merged | own
 
     def _fill_scalar(self, scalar: StyledText, shape: shapes.Type | None) -> Any:
         alone = _PLACEHOLDER.fullmatch(scalar.text)
