@@ -4,13 +4,12 @@ import dataclasses
 import logging
 import re
 import secrets
-from collections import OrderedDict
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from standfast.client.address import Key
 from standfast.client.api import Api
 from standfast.client.errors import ApiError, NotFound
+from standfast.client.event_rules import Series, SeriesTable
 from standfast.kinds._kind import Kind
 from standfast.kinds._wire import Json
 from standfast.support import clock
@@ -19,8 +18,6 @@ from standfast.support.text import as_message, as_reason
 log = logging.getLogger("standfast.client")
 
 EVENT = Kind("events.k8s.io", "v1", "Event", "events")
-_REPEAT_PAUSE = 600.0
-_MOST_SERIES = 4096
 
 
 class Notice(NamedTuple):
@@ -29,32 +26,31 @@ class Notice(NamedTuple):
     warning: bool
 
 
-@dataclass(slots=True)
-class _Series:
-    key: Key
-    count: int
-    sent_at: float
-
-
 class EventRecorder:
     def __init__(self, api: Api, controller: str, instance: str) -> None:
         self._api = dataclasses.replace(api, timeout=5.0, attempts=2)
         self._reporter = {"reportingController": controller, "reportingInstance": instance[:128]}
-        self._series: OrderedDict[tuple[str, Notice], _Series] = OrderedDict()
+        self._table = SeriesTable()
+        self._has_logged_full = False
         self._refusals_logged: set[int] = set()
 
     async def post(self, kind: Kind, about: Key, uid: str, notice: Notice) -> None:
         """Repeats are counted on the first Event, and after the second are sent only now and then."""
+        series = self._table.note(uid, notice.reason, notice, clock.now())
+        if series is None:
+            if self._table.is_full and not self._has_logged_full:
+                self._has_logged_full = True
+                log.warning("There are too many different Events to keep track of, so new ones are dropped.")
+            return
         try:
-            series = self._series.get((uid, notice))
-            if series is None or not await self._repeat(series):
-                await self._begin(kind, about, uid, notice)
+            if not (series.name and await self._repeat(series, about)):
+                await self._begin(series, kind, about, uid, notice)
         except ApiError as error:
             level = logging.DEBUG if error.status in self._refusals_logged else logging.WARNING
             self._refusals_logged.add(error.status)
             log.log(level, "An Event about %s %s is dropped. %s", kind.name, about, error)
 
-    async def _begin(self, kind: Kind, about: Key, uid: str, notice: Notice) -> None:
+    async def _begin(self, series: Series, kind: Kind, about: Key, uid: str, notice: Notice) -> None:
         stem = re.sub(r"[^a-z0-9]+", "-", about.name.lower())[:200].strip("-") or "event"
         key = Key(about.namespace or "default", f"{stem}.{secrets.token_hex(8)}")
         regarding = {
@@ -76,19 +72,13 @@ class EventRecorder:
             **self._reporter,
         }
         await self._api.create(EVENT, key, event)
-        self._series[uid, notice] = _Series(key, 1, clock.now())
-        if len(self._series) > _MOST_SERIES:
-            self._series.popitem(last=False)
+        series.name, series.count = key.name, 1
 
-    async def _repeat(self, series: _Series) -> bool:
+    async def _repeat(self, series: Series, about: Key) -> bool:
         """False where the first Event has expired."""
-        series.count += 1
-        if series.count > 2 and clock.now() < series.sent_at + _REPEAT_PAUSE:
-            return True
-        series.sent_at = clock.now()
         seen = {"count": series.count, "lastObservedTime": clock.format_micro_time(clock.wall_time())}
         try:
-            await self._api.patch(EVENT, series.key, {"series": seen})
+            await self._api.patch(EVENT, Key(about.namespace or "default", series.name), {"series": seen})
         except NotFound:
             return False
         return True
