@@ -1,5 +1,6 @@
 """Whatever the server accepts in one object harms no other."""
 
+import copy
 import dataclasses
 import json
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import pytest
 
 from standfast import Model, Operator, Resource, Status
-from standfast.client.address import Key, collection_path, object_path
-from standfast.client.api import MERGE_PATCH
+from standfast.cache.informer import Informer, Scope
+from standfast.client.address import Collection, Key, collection_path, object_path
+from standfast.client.api import MERGE_PATCH, Api
 from standfast.client.request import Request
 from standfast.deploy.crds import crds_for
 from standfast.deploy.install import install_crds
@@ -18,6 +20,7 @@ from standfast.kinds._wire import decode
 from standfast.kinds.apps_v1 import ControllerRevision
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import ConfigMap
+from standfast.support.waiting import Pulse
 from standfast.testing._replica import eventually
 from tests.cache.conftest import process
 from tests.client.tools import config_map, new_group
@@ -156,6 +159,19 @@ async def test_a_cache_of_metadata_takes_deep_managed_fields(process, plane, cli
     await client.create(config_map("last"))
     await eventually(lambda: len(list(view.items())) == 3)
     await ours.cache.catch_up()
+
+
+@pytest.mark.parametrize("caching", ["metadata", kind_of(ConfigMap).caching])
+def test_no_depth_falls_between_the_decoders_of_a_cache(caching):
+    """Near Python's own limit, one decoder may overflow where the one before it did not."""
+    api = Api(None, None, "ours", checks_collections=False)
+    kind = dataclasses.replace(kind_of(ConfigMap), caching=caching)
+    informer = Informer(api, Scope(Collection(kind)), Pulse())
+    for levels in (*range(190, 210), *range(880, 1010), *range(1480, 1510)):
+        managers = b'[{"manager":"ours","fieldsV1":%s}]' % (b"[" * levels + b"]" * levels)
+        line = b'{"type":"ADDED","object":{"metadata":{"name":"one","managedFields":%s}}}' % managers
+        informer._take(api.event_in(line, "watch it"))
+        copy.deepcopy(json.loads(informer.store.get(Key("", "one")).raw))
 
 
 @pytest.mark.parametrize("text", [rb"\ud800", rb"a\udc00", b"\xff"])

@@ -22,7 +22,7 @@ log = logging.getLogger("standfast.cache")
 
 class Cache:
     def __init__(self, api: Api, namespaces: Sequence[str] = ()) -> None:
-        self._api = api
+        self._api = dataclasses.replace(api, checks_collections=False)
         self._namespaces = namespaces
         self._informers: dict[Kind, dict[Scope, Informer]] = {}
         self._views: dict[tuple[Scope, ...], View] = {}

@@ -6,6 +6,7 @@ import msgspec
 
 from standfast.cache.packing import Packer
 from standfast.client.address import Key
+from standfast.kinds._readable import readable, skimmed
 
 _MANAGED_FIELDS = b'"managedFields":'
 _NO_LABELS = b"{}"
@@ -81,7 +82,7 @@ _decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def meta_of(raw: bytes) -> Meta:
-    return _decode_envelope(raw).metadata
+    return skimmed(_decode_envelope, raw).metadata
 
 
 def version_number(resource_version: str) -> int:
@@ -92,7 +93,7 @@ def version_number(resource_version: str) -> int:
 def entry_for(raw: bytes, meta: Meta, field_manager: str) -> Entry:
     compact = _without_other_managers(bytes(raw), bytes(meta.managed_fields), field_manager)
     labels = msgspec.json.encode(meta.labels) if meta.labels else _NO_LABELS
-    return Entry(compact, meta.uid, meta.version, meta.controller, labels)
+    return Entry(readable(compact), meta.uid, meta.version, meta.controller, labels)
 
 
 def is_same_content(one: bytes, other: bytes) -> bool:
@@ -103,7 +104,7 @@ def is_same_content(one: bytes, other: bytes) -> bool:
 
 def only_metadata(raw: bytes) -> bytes:
     """Less kubectl's annotation, which repeats the whole object."""
-    metadata = _decode_bare(raw).metadata
+    metadata = skimmed(_decode_bare, raw).metadata
     (metadata.get("annotations") or {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
     return msgspec.json.encode({"metadata": metadata})
 
@@ -114,5 +115,6 @@ def _without_other_managers(raw: bytes, managers: bytes, field_manager: str) -> 
     if not (managers and found):
         return raw
     mark = b'"%s"' % field_manager.encode()
-    ours = [each for each in map(bytes, _decode_list(managers)) if mark in each] if mark in managers else []
+    entries = skimmed(_decode_list, managers) if mark in managers else ()
+    ours = [each for each in map(bytes, entries) if mark in each]
     return b"".join((head, _MANAGED_FIELDS, b"[", b",".join(ours), b"]", tail))

@@ -17,7 +17,7 @@ from standfast.client.request import JSON, Request, WriteGate, ambient_gate
 from standfast.client.stream import Stream
 from standfast.client.transport import Transport
 from standfast.kinds._kind import Kind
-from standfast.kinds._readable import readable, why_unreadable
+from standfast.kinds._readable import readable, skimmed, why_unreadable
 from standfast.kinds._wire import InvalidObject, Json
 
 T = TypeVar("T")
@@ -74,6 +74,8 @@ class Api:
     attempts: int = 5
     gate: WriteGate | None = None
     after_write: Callable[[Written], None] | None = None
+    # Whether pages and events are made `readable` whole. The cache does it for just the part that it keeps.
+    checks_collections: bool = True
 
     @classmethod
     def over(cls, transport: Transport, *, timeout: float = 30.0, **options: Any) -> "Api":
@@ -188,9 +190,24 @@ class Api:
                 self.after_write(Written(kind, key.namespace, msgspec.json.encode(status), by_delete=True))
             raise
 
+    def event_in(self, line: bytes, action: str) -> WatchEvent:
+        event = self._unwrap(_decode_event, line, 1, action)
+        if event.type == "ERROR":
+            raise Refusal.parse(bytes(event.object)).error(action)
+        return event
+
     async def _page(self, request: Request) -> Page:
-        answer = readable(await self.transport.send(request), wrapping=2)
-        return _decoded(_decode_page, answer, request.action)
+        return self._unwrap(_decode_page, await self.transport.send(request), 2, request.action)
+
+    def _unwrap(self, decode: Callable[[bytes], T], answer: bytes, wrapping: int, action: str) -> T:
+        try:
+            return skimmed(
+                decode, readable(answer, wrapping) if self.checks_collections else answer, wrapping
+            )
+        except msgspec.DecodeError:
+            raise Unavailable(
+                f"Cannot {action}: the answer is not an API server's. Check the server's address."
+            ) from None
 
     def _request(self, method: str, verb: str, kind: Kind, key: Key, path: str, body: object) -> Request:
         action, encoded = f"{verb} {kind.name} {key}".rstrip(" /"), msgspec.json.encode(body)
@@ -238,22 +255,6 @@ class Api:
         finally:
             if sending.cancelled():
                 exchange.close()  # which may never have been started
-
-
-def event_in(line: bytes, action: str) -> WatchEvent:
-    event = _decoded(_decode_event, readable(line, wrapping=1), action)
-    if event.type == "ERROR":
-        raise Refusal.parse(bytes(event.object)).error(action)
-    return event
-
-
-def _decoded(decode: Callable[[bytes], T], answer: bytes, action: str) -> T:
-    try:
-        return decode(answer)
-    except msgspec.DecodeError:
-        raise Unavailable(
-            f"Cannot {action}: the answer is not an API server's. Check the server's address."
-        ) from None
 
 
 def _yaml_safe(body: bytes) -> bytes:

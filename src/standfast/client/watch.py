@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import msgspec
 
 from standfast.client.address import Collection
-from standfast.client.api import Api, WatchEvent, event_in
+from standfast.client.api import Api, WatchEvent
 from standfast.client.errors import ApiError, Expired, KindNotServed, Unavailable
 from standfast.client.stream import Stream
+from standfast.kinds._readable import skimmed
 from standfast.support import clock
 from standfast.support.backoff import backoff, jittered
 from standfast.support.waiting import running
@@ -76,8 +77,8 @@ class Watch:
                 stream, self._given_meanwhile = self._stream, None
                 async with running(self._replace(stream)):
                     async for line in stream.lines():
-                        event = event_in(line, self._action)
-                        version = _decode_versioned(event.object).metadata
+                        event = self._api.event_in(line, self._action)
+                        version = skimmed(_decode_versioned, event.object).metadata
                         if repeats and (version in repeats or event.type == "BOOKMARK"):
                             repeats.discard(version)
                             continue
@@ -125,7 +126,7 @@ class Watch:
             if start == b"":
                 raise Unavailable(f"Cannot {self._action}: the server ends each new watch at once.")
             if start and b"\n" in start.lstrip():
-                event_in(start.lstrip().partition(b"\n")[0], self._action)
+                self._api.event_in(start.lstrip().partition(b"\n")[0], self._action)
             unless_it_works.pop_all()
         return stream
 

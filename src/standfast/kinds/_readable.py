@@ -6,16 +6,20 @@ body that holds one is never sent.
 
 import re
 import secrets
+from collections.abc import Callable
+from typing import TypeVar
 
 import msgspec
+
+T = TypeVar("T")
 
 # The server takes 10,000. Python allows 1,000 calls, and a walk such as `deepcopy` makes several a level.
 MOST_LEVELS = 200
 
 # Random, so that no stored text can pass for it. In managedFields, it reads as the name of a field.
 _STAND_IN = b"f:unreadable-%s" % secrets.token_hex(8).encode()
-_FOR_NESTING = b'{"%s-nesting":{}}' % _STAND_IN
-_FOR_TEXT = b'"%s-text"' % _STAND_IN
+_FOR_NESTING = b'{"%s~nesting":{}}' % _STAND_IN
+_FOR_TEXT = b'"%s~text"' % _STAND_IN
 
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])', re.DOTALL)
@@ -30,9 +34,17 @@ def readable(answer: bytes, wrapping: int = 0) -> bytes:
     return _with_stand_ins(answer, levels) if _is_deeper(answer, levels) or _has_odd_text(answer) else answer
 
 
+def skimmed(decode: Callable[[bytes], T], answer: bytes, wrapping: int = 0) -> T:
+    """For a `decode` that skips most of an object. It costs nothing, but what it skips is still unchecked."""
+    try:
+        return decode(answer)
+    except (RecursionError, msgspec.DecodeError):
+        return decode(readable(bytes(answer), wrapping))
+
+
 def why_unreadable(raw: bytes) -> str:
     """Nothing, unless it holds a stand-in."""
-    if _STAND_IN not in raw:
+    if b"~" not in raw or _STAND_IN not in raw:  # one rare byte is far quicker to look for
         return ""
     if _FOR_TEXT in raw:
         return "holds text that is not valid Unicode"
