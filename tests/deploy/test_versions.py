@@ -43,6 +43,14 @@ async def test_with_the_same_schema_it_is_served(client, tmp_path, reads):
         assert (await client.apply(head | {"apiVersion": "versions.example.com/v1"}))["spec"] == {"size": 3}
 
 
+def test_it_makes_no_crd_of_someone_elses_kind(tmp_path):
+    source = SOURCE.format(spec="Spec", reads="").replace('version="v1")', 'version="v1", external=True)')
+    source += "class Own(Resource, group='versions.example.com', version='v1'): ...\n"
+    (tmp_path / "lamps.py").write_text(source + "operator.reconcile(Own)(handle)\n")
+    crds = manifests(tmp_path / "lamps.py", "--crds-only").all
+    assert [crd["spec"]["names"]["kind"] for crd in crds] == ["Own"]
+
+
 def test_with_another_schema_a_warning_names_the_fix(tmp_path):
     (tmp_path / "lamps.py").write_text(SOURCE.format(spec="OtherSpec", reads=""))
     done = standfast("manifests", tmp_path / "lamps.py", "--crds-only")

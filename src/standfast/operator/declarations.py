@@ -49,7 +49,7 @@ class Declarations:
         """Every class that was named, once, and the other versions of its kind that are defined."""
         related = [whole_class(cls) for each in self.kinds.values() for cls in each.related]
         named = [*self.served_classes, *related]
-        resources = {kind_of(cls).resource for cls in named}
+        resources = {kind.resource for kind in map(kind_of, named) if not (kind.is_external or kind.is_guess)}
         return list(
             dict.fromkeys([*named, *(cls for cls in self.defined if kind_of(cls).resource in resources)])
         )
