@@ -11,6 +11,7 @@ from standfast.client.errors import AlreadyExists, ApiError, Conflict
 from standfast.client.events import EventRecorder, Notice
 from standfast.kinds._wire import Json, parse
 from standfast.leadership.fence import Fence
+from standfast.leadership.for_life_predecessor import Predecessor
 from standfast.leadership.for_life_rules import (
     CONFIG_MAP,
     Finding,
@@ -42,6 +43,7 @@ class ForLifeLock:
         self._timing = timing
         self._pod = Key(key.namespace, pod_name)
         self._nudges = Nudges(api)
+        self._predecessor = Predecessor(self._api, timing.lease_duration)
         self._events = EventRecorder(api, "standfast.dev/election", identity)
         self._posts: set[asyncio.Task[None]] = set()
         self._me: Owner | None = None
@@ -120,12 +122,18 @@ class ForLifeLock:
     async def _try(self) -> Grant | None:
         me = await self._own_pod()
         lock = await read(self._api, CONFIG_MAP, self._key)
+        await self._predecessor.saw_lock(lock, me)
+        must_wait = await self._predecessor.may_still_lead()
         if lock is None:
-            return await uninterrupted(self._claim(new_lock(*self._key, me)))
+            # Taken even if it must wait, to keep out candidates that never saw the predecessor.
+            grant = await uninterrupted(self._claim(new_lock(*self._key, me)))
+            return None if must_wait else grant
+        owners = [*owners_of(lock), *self._predecessor.owners]
         self._nudges.watch(
-            POD, [Key(self._key.namespace, name) for name, _ in owners_of(lock)], lambda _: None
+            POD, [Key(self._key.namespace, name) for name, _ in owners], self._predecessor.saw_pod
         )
         finding = await examine(self._api, lock)
+        is_abandoned = finding.state in (State.STALE, State.DOUBTFUL)
         finalizers = lock["metadata"].get("finalizers") if lock["metadata"].get("deletionTimestamp") else None
         if finding.state is State.FOREIGN:
             advice = "It is left alone: choose another name for the lock."
@@ -134,16 +142,22 @@ class ForLifeLock:
             )
         elif finding.state is State.UNKNOWN:
             await self._wait(f"Waiting for the lock {self._key}: {finding.reason}", is_problem=True)
-        elif finding.state is State.STALE and finalizers:
+        elif is_abandoned and finalizers:
             held_up = f"its deletion waits for the finalizers {', '.join(finalizers)}. Remove them."
             await self._wait(f"The lock {self._key} is stale, but {held_up}", is_problem=True)
-        elif finding.state is State.STALE:
+        elif is_abandoned:
             await uninterrupted(self._recover(lock, finding))
         elif finding.alive != (me,):
             await self._wait(f"Standing by for the lock {self._key}: {finding.reason}.")
         elif self._held_uid and holder_of(lock) not in ("", self._identity):
             # Only a new process can be a restart. Two that live would take it from each other for ever.
             await self._wait(f"Standing by: another process in this Pod holds the lock {self._key}.")
+        elif must_wait:
+            former = ", ".join(name for name, _ in self._predecessor.owners)
+            self._say(
+                f"Took the lock {self._key}, and waiting for the Pod {former} to stop.", is_problem=False
+            )
+            await self._nudges.wait(min(self._timing.retry_period, self._predecessor.stops_by - clock.now()))
         else:
             return await uninterrupted(self._claim(lock))
         return None

@@ -3,12 +3,13 @@
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from standfast.kinds._kind import Kind
 from standfast.kinds._wire import Json
-from standfast.leadership.pods import finished_phase
+from standfast.leadership.pods import finished_phase, is_given_up, may_have_containers
+from standfast.support.clock import parse_time
 
 CONFIG_MAP = Kind("", "v1", "ConfigMap", "configmaps")
 HOLDER_ANNOTATION = "standfast.dev/holder"
@@ -30,6 +31,7 @@ class Unreadable:
 class State(enum.Enum):
     HELD = enum.auto()
     STALE = enum.auto()
+    DOUBTFUL = enum.auto()  # its owner will never run again, but was not seen to stop
     UNKNOWN = enum.auto()
     FOREIGN = enum.auto()  # no such lock at all
 
@@ -39,6 +41,7 @@ class Finding:
     state: State
     reason: str
     alive: tuple[Owner, ...] = ()
+    is_collected_early: bool = False  # an owner is being deleted in the foreground
 
 
 def why_foreign(lock: Json) -> str:
@@ -65,10 +68,11 @@ def judge(lock: Json, pods: Mapping[str, Json | Unreadable | None]) -> Finding:
     if reason := why_foreign(lock):
         return Finding(State.FOREIGN, reason)
     findings = [_judge_owner(owner, pods[owner.name]) for owner in owners_of(lock)]
-    for state in (State.UNKNOWN, State.HELD, State.STALE):
+    for state in (State.UNKNOWN, State.HELD, State.DOUBTFUL, State.STALE):
         if agreeing := [finding for finding in findings if finding.state is state]:
             alive = tuple(owner for finding in agreeing for owner in finding.alive)
-            return Finding(state, "; ".join(finding.reason for finding in agreeing), alive)
+            is_early = any(finding.is_collected_early for finding in agreeing)
+            return Finding(state, "; ".join(finding.reason for finding in agreeing), alive, is_early)
     return Finding(State.STALE, "it has no owner and no data")
 
 
@@ -81,9 +85,19 @@ def _judge_owner(owner: Owner, pod: Json | Unreadable | None) -> Finding:
     if pod["metadata"]["uid"] != owner.uid:
         return Finding(State.STALE, f"{subject} was replaced by another of the same name")
     if phase := finished_phase(pod):
+        if is_given_up(pod):
+            return Finding(State.STALE, f"{subject} was given up with its node")
+        if may_have_containers(pod):
+            return Finding(State.DOUBTFUL, f"{subject} is marked {phase}, but may still run")
         return Finding(State.STALE, f"{subject} has finished ({phase})")
     how = "is terminating, but may still run" if pod["metadata"].get("deletionTimestamp") else "is alive"
-    return Finding(State.HELD, f"{subject} {how}", (owner,))
+    return Finding(State.HELD, f"{subject} {how}", (owner,), loses_dependents(pod))
+
+
+def loses_dependents(pod: Json) -> bool:
+    """Whether the garbage collector deletes this Pod's lock without waiting for its end."""
+    metadata = pod["metadata"]
+    return "deletionTimestamp" in metadata and "foregroundDeletion" in (metadata.get("finalizers") or ())
 
 
 def holder_of(lock: Json) -> str:
@@ -94,10 +108,8 @@ def holder_of(lock: Json) -> str:
 
 def held_since(lock: Json) -> datetime:
     metadata = lock["metadata"]
-    try:
-        return datetime.fromisoformat((metadata.get("annotations") or {})[_SINCE_ANNOTATION]).astimezone(UTC)
-    except (KeyError, ValueError):
-        return datetime.fromisoformat(metadata["creationTimestamp"])
+    noted = parse_time((metadata.get("annotations") or {}).get(_SINCE_ANNOTATION, ""))
+    return noted or datetime.fromisoformat(metadata["creationTimestamp"])
 
 
 def claimed(lock: Json, identity: str, timestamp: str) -> Json:

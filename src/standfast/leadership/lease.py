@@ -12,8 +12,9 @@ from standfast.leadership.lease_rules import Candidate, Read, Step, Wait, Write
 from standfast.leadership.lock import Grant, Lost
 from standfast.leadership.nudges import Nudges
 from standfast.leadership.pods import POD, Home
-from standfast.leadership.timing import Timing
+from standfast.leadership.timing import LONGEST_LEASE, Timing
 from standfast.support import clock
+from standfast.support.durations import format_duration
 from standfast.support.errors import StandfastError
 from standfast.support.waiting import uninterrupted
 
@@ -150,14 +151,18 @@ class LeaseLock:
         home = record.home
         self._nudges.watch(POD, [Key(home.namespace, home.name)] if home else [], self._pod_changed)
         # What a Pod's status says has ended stays ended, so here a late watch event is evidence enough.
+        level = logging.INFO
         if proof := record.proof_of_end(self._holders_pod):
             self._candidate.holder_ended(clock.now())
             news = f"Taking the Lease {self._key} from {record.holder}: {proof}."
         else:
             news = f"Standing by: {record.holder} holds the Lease {self._key}."
+            if record.duration > LONGEST_LEASE:
+                level, lasts = logging.WARNING, format_duration(record.duration)
+                news += f" It expires only after {lasts}: if that holder is gone, delete the Lease."
         if news != self._announced:
             self._announced = news
-            log.info("%s", news)
+            log.log(level, "%s", news)
 
     def _pod_changed(self, pod: Json | None) -> None:
         self._holders_pod = pod or self._holders_pod  # its last state still proves what it proved

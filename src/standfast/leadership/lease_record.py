@@ -9,12 +9,16 @@ import msgspec
 
 from standfast.kinds._kind import Kind
 from standfast.kinds._wire import Json
-from standfast.leadership.pods import Home
-from standfast.support.clock import format_micro_time
+from standfast.leadership.pods import MOST_CLOCK_STEP, Home
+from standfast.support.clock import format_micro_time, parse_time
 
 LEASE = Kind("coordination.k8s.io", "v1", "Lease", "leases")
 HANDOVER_ANNOTATION = "standfast.dev/handover"
 HOME_ANNOTATION = "standfast.dev/holder-pod"
+
+# The API server refuses a Lease that exceeds one of these.
+_MOST_TRANSITIONS = 2**31 - 1
+_MOST_ANNOTATION_BYTES = 256 * 1024
 
 
 class Purpose(enum.Enum):
@@ -62,14 +66,14 @@ class Record:
         """The holder's Pod, if it has named one. client-go leaves its predecessor's note in place."""
         try:
             home = msgspec.json.decode(self.metadata.get("annotations", {})[HOME_ANNOTATION], type=Home)
-        except (KeyError, msgspec.DecodeError):
+        except (KeyError, msgspec.DecodeError, RecursionError):
             return None
         return home if home.holder == self.holder and self.renewed else None
 
     def proof_of_end(self, pod: Json | None) -> str:
         """How `pod` shows that the holder's process has ended, or "" if it does not."""
-        home = self.home
-        return home.proof_of_end(pod, datetime.fromisoformat(self.renewed)) if home and pod else ""
+        home, renewed = self.home, parse_time(self.renewed)
+        return home.proof_of_end(pod, renewed) if home and pod and renewed else ""
 
 
 def lease_for(
@@ -82,27 +86,37 @@ def lease_for(
     home: Home | None = None,
 ) -> Json:
     """The Lease to write. It carries the UID and version of `base`, so it lands on nothing else."""
-    if base and base.holder == identity:
+    renewed = parse_time(base.renewed) if base and base.holder == identity else None
+    if renewed and wall <= renewed < wall + MOST_CLOCK_STEP:
         # Whatever the wall clock does, a renewal must look like a change.
-        wall = max(wall, datetime.fromisoformat(base.renewed or wall.isoformat()) + timedelta(microseconds=1))
+        wall = renewed + timedelta(microseconds=1)
+    transitions = base.transitions + (base.holder != identity) if base else 0
     stamp = format_micro_time(wall)
     spec: Json = {
         "holderIdentity": identity,
         "leaseDurationSeconds": math.ceil(duration),
         "acquireTime": stamp,
         "renewTime": stamp,
-        "leaseTransitions": base.transitions + (base.holder != identity) if base else 0,
+        "leaseTransitions": min(transitions, _MOST_TRANSITIONS),
     }
     metadata = {key: value for key, value in base.metadata.items() if key != "managedFields"} if base else {}
     annotations = metadata["annotations"] = dict(metadata.get("annotations", {}))
     annotations.pop(HANDOVER_ANNOTATION, None)
     annotations.pop(HOME_ANNOTATION, None)
     if home and purpose is not Purpose.RELEASE:
-        annotations[HOME_ANNOTATION] = msgspec.json.encode(home).decode()
+        _note(annotations, HOME_ANNOTATION, msgspec.json.encode(home).decode())
     if purpose is Purpose.RENEW and base:
-        spec["acquireTime"] = base.acquired or stamp
+        # The server shows some times that it would not take back.
+        spec["acquireTime"] = base.acquired if parse_time(base.acquired) else stamp
     elif purpose is Purpose.RELEASE:
         spec |= {"holderIdentity": "", "leaseDurationSeconds": 1}
         if handover:
-            annotations[HANDOVER_ANNOTATION] = f"{stamp} {handover}"
+            _note(annotations, HANDOVER_ANNOTATION, f"{stamp} {handover}")
     return {"apiVersion": LEASE.api_version, "kind": LEASE.name, "metadata": metadata, "spec": spec}
+
+
+def _note(annotations: dict[str, str], name: str, text: str) -> None:
+    """Our notes only save time, so they give way where others have left no room."""
+    size = sum(len(key) + len(value.encode()) for key, value in (*annotations.items(), (name, text)))
+    if size <= _MOST_ANNOTATION_BYTES:
+        annotations[name] = text

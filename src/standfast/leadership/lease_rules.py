@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from standfast.leadership.fence import Fence
 from standfast.leadership.lease_record import Purpose, Record
 from standfast.leadership.lock import Grant, Lost
-from standfast.leadership.timing import Timing
+from standfast.leadership.timing import LONGEST_LEASE, Timing
 from standfast.support import clock
 
 
@@ -151,7 +151,9 @@ class Candidate:
             self._free_at = now  # nobody else can have led
         elif previous:
             # Deleted is not released: its holder may not know yet.
-            self._free_at = now + max(previous.duration, self._timing.lease_duration)
+            # But deleting is also how people get rid of a Lease that would never expire.
+            promised = previous.duration if previous.duration <= LONGEST_LEASE else 0
+            self._free_at = now + max(promised, self._timing.lease_duration)
         self._lose("it was deleted")
 
     def _lose(self, reason: str, stop_by: float = math.inf) -> None:

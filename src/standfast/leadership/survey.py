@@ -18,7 +18,7 @@ from standfast.leadership.for_life_rules import (
 )
 from standfast.leadership.for_life_store import clear, examine, read
 from standfast.leadership.lease_record import LEASE, Record
-from standfast.leadership.pods import POD
+from standfast.leadership.pods import MOST_CLOCK_STEP, POD
 from standfast.support import clock
 from standfast.support.durations import format_duration
 from standfast.support.errors import StandfastError, UsageError
@@ -42,7 +42,7 @@ async def survey_leases(api: Api, namespace: str) -> list[LockReport]:
         listed_at = clock.wall_time()
         for record in (Record.parse(parse(item)) for item in page.items or ()):
             verdict, reason = judge_lease(record, await _holders_pod(api, record), listed_at)
-            since = datetime.fromisoformat(record.acquired or record.metadata["creationTimestamp"])
+            since = _first_time(record, record.acquired)
             reports.append(LockReport(_key(record.metadata), "lease", record.holder, since, verdict, reason))
     return reports
 
@@ -53,8 +53,9 @@ def judge_lease(record: Record, holders_pod: Json | None, now: datetime) -> tupl
         return "released", "it has no holder"
     if proof := record.proof_of_end(holders_pod):
         return "stale", proof
-    renewed = record.renewed or record.acquired or record.metadata["creationTimestamp"]
-    silence = (now - datetime.fromisoformat(renewed)).total_seconds()
+    silence = (now - _first_time(record, record.renewed, record.acquired)).total_seconds()
+    if -silence > MOST_CLOCK_STEP.total_seconds():
+        return "held", f"its renewal is dated {record.renewed or record.acquired}, so its age is unknown"
     when = f"{format_duration(silence)} ago, for {format_duration(record.duration)}"
     return ("expired", f"last renewed {when}") if silence > record.duration else ("held", f"renewed {when}")
 
@@ -81,7 +82,8 @@ async def repair(api: Api, key: Key) -> str:
         raise UsageError(f"There is no lock {key}. `standfast locks -A` lists them.")
     finding = await examine(api, lock)
     if finding.state is not State.STALE:
-        raise StandfastError(f"Refusing to clear {key}: {finding.reason.rstrip('.')}.")
+        advice = " If it has stopped, delete that Pod." if finding.state is State.DOUBTFUL else ""
+        raise StandfastError(f"Refusing to clear {key}: {finding.reason.rstrip('.')}.{advice}")
     if not await clear(api, lock):
         raise StandfastError(f"The lock {key} changed just now, and is left alone. Look at it again.")
     if finalizers := lock["metadata"].get("finalizers"):
@@ -96,6 +98,11 @@ async def _holders_pod(api: Api, record: Record) -> Json | None:
         return await read(api, POD, Key(home.namespace, home.name)) if (home := record.home) else None
     except ApiError:
         return None  # which proves nothing
+
+
+def _first_time(record: Record, *times: str) -> datetime:
+    usable = (moment for moment in map(clock.parse_time, times) if moment)
+    return next(usable, datetime.fromisoformat(record.metadata["creationTimestamp"]))
 
 
 def _key(metadata: Json) -> Key:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from standfast.support.durations import require_seconds
 from standfast.support.errors import UsageError
 
-_LONGEST_LEASE = 24 * 3600
+LONGEST_LEASE = 24 * 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Timing:
         lease = require_seconds("The lease duration", self.lease_duration)
         renew = require_seconds("The renew deadline", self.renew_deadline)
         retry = require_seconds("The retry period", self.retry_period)
-        if lease > _LONGEST_LEASE:
+        if lease > LONGEST_LEASE:
             raise UsageError(f"The lease duration ({lease:g}s) must be at most 24h.")
         if lease <= renew:
             raise UsageError(

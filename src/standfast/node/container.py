@@ -20,6 +20,7 @@ from standfast.kinds.core_v1 import (
     ContainerStatus,
     Pod,
 )
+from standfast.leadership.pods import ENDED_WITH_AGENT
 from standfast.node.actions import Actions
 from standfast.node.admission import run_as, wants_token
 from standfast.node.container_run import ContainerRun, Home
@@ -180,7 +181,7 @@ def _carried_over(pod: Pod, spec: Container) -> ContainerStatus:
         end = ContainerStateTerminated(
             exit_code=_KILLED,
             reason="ContainerStatusUnknown",
-            message="It ended with the node's agent.",
+            message=ENDED_WITH_AGENT,
             started_at=running.started_at,
             finished_at=timestamp(),
         )

@@ -27,3 +27,11 @@ def format_time(moment: datetime) -> str:
 def format_micro_time(moment: datetime) -> str:
     """The API server wants exactly six fractional digits, even when they are zero."""
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def parse_time(text: str) -> datetime | None:
+    """`None` for what is no time, or none that Python has: the API server also stores the year 0."""
+    try:
+        return datetime.fromisoformat(text).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return None
