@@ -7,6 +7,7 @@ import msgspec
 
 from standfast.kinds._resource import Resource, kind_of, part_type
 from standfast.support.errors import UsageError, describe
+from standfast.support.signatures import signature_of
 
 
 def check_async(
@@ -19,7 +20,7 @@ def check_async(
             f"The {role} handler {name!r} is not a plain async function. Write {wanted}, and run blocking "
             "code with `await ctx.blocking(...)`."
         )
-    signature = inspect.signature(function)
+    signature = signature_of(function)
     try:
         if signature.parameters or not or_none:
             signature.bind(*parameters)
