@@ -11,8 +11,11 @@ import prometheus_client
 from aiohttp import web
 from prometheus_client import CollectorRegistry
 
+from standfast.operator.port import Port
 from standfast.support.errors import UsageError
 from standfast.support.redaction import redact
+
+_MOST_CONNECTIONS = 128
 
 
 def parse_address(text: str) -> tuple[str, int]:
@@ -66,10 +69,6 @@ async def serve_probes(
     app = web.Application()
     app.add_routes([web.get("/livez", livez), web.get("/readyz", readyz), web.get("/metrics", metrics)])
     app.add_routes(more_routes)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
-        await web.SockSite(runner, listener).start()
+    # The kubelet gives a probe one second, so a flood must not be waited for.
+    async with Port(listener, most=_MOST_CONNECTIONS, patience=0.05).serving(app, shutdown_timeout=0.1):
         await asyncio.Future()
-    finally:
-        await runner.cleanup()

@@ -19,6 +19,7 @@ from standfast.client.api import Api
 from standfast.client.typed import BorrowedClient
 from standfast.kinds._wire import Json
 from standfast.operator.declarations import Declarations
+from standfast.operator.port import Port
 from standfast.operator.webhooks.admission import TIMEOUT_SECONDS, AdmissionRequest, Hook, admit
 from standfast.operator.webhooks.certificates import (
     CONFIGURATIONS,
@@ -39,6 +40,7 @@ T = TypeVar("T")
 
 _MOST_ADMISSION_BYTES = 8 << 20  # an object and its old self, each at the API server's limit
 _MOST_CONVERSION_BYTES = 128 << 20  # a whole list comes at once
+_MOST_CONNECTIONS = 1024
 _RETRY_PAUSE = 1.0
 
 
@@ -78,7 +80,7 @@ class WebhookServer:
     ) -> None:
         self.problem = "Loading the webhooks' certificate."
         self._declared = declared
-        self._listener = settings.listener
+        self._port = Port(settings.listener, most=_MOST_CONNECTIONS, patience=0.5)
         self._api = dataclasses.replace(api, gate=_NoWrites())
         self._served = Served()
         self._certificate: MountedCertificate | OwnCertificate
@@ -122,16 +124,9 @@ class WebhookServer:
             app.router.add_post(
                 CONVERT_PATH, self._route(_Review[ConversionRequest], _MOST_CONVERSION_BYTES, on_conversion)
             )
-        runner = web.AppRunner(
-            app, access_log=None, shutdown_timeout=TIMEOUT_SECONDS / 2, auto_decompress=False
-        )
-        await runner.setup()
-        try:
-            await web.SockSite(runner, self._listener, ssl_context=self._served.context).start()
-            async with running(self._keep_certificate()):
-                yield
-        finally:
-            await runner.cleanup()
+        port = self._port.serving(app, shutdown_timeout=TIMEOUT_SECONDS / 2, tls=self._served.context)
+        async with port, running(self._keep_certificate()):
+            yield
 
     def _route(
         self, review_type: Any, most_bytes: int, answer: Callable[[Any], Awaitable[Json]]
@@ -140,17 +135,17 @@ class WebhookServer:
             try:
                 if (request.content_length or 0) > most_bytes:
                     raise web.HTTPRequestEntityTooLarge(most_bytes, request.content_length or 0)
-                async with asyncio.timeout(TIMEOUT_SECONDS):
-                    body = await request.clone(client_max_size=most_bytes).read()
+                body = await request.clone(client_max_size=most_bytes).read()
                 review = msgspec.json.decode(body, type=review_type)
             except web.HTTPRequestEntityTooLarge:
                 return web.Response(
                     status=413, text=f"The review passes the limit of {most_bytes >> 20} MiB."
                 )
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, TimeoutError):
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ConnectionError):
                 return web.Response(status=400, text="This is no review of an API server's.")
             try:
-                response = await answer(review.request)
+                with self._port.answering(request):
+                    response = await answer(review.request)
             except Exception:  # logged where it was raised
                 return web.Response(status=500, text="The handler failed.")
             reply = {"apiVersion": review.api_version, "kind": review.kind, "response": response}
