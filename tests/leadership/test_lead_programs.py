@@ -106,10 +106,28 @@ async def test_a_second_sigterm_exits_without_releasing(start, fleet):
     program = start("""
         async with lead:
             signal.raise_signal(signal.SIGTERM)
+            time.sleep(0.5)
             signal.raise_signal(signal.SIGTERM)
     """)
     assert await program.ends() == 1
     assert await fleet.holder() == "a"
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
+async def test_a_signal_and_its_echo_are_one_stop(start, fleet, name):
+    program = start(f"""
+        async with lead:
+            signal.raise_signal(signal.{name})
+            signal.raise_signal(signal.{name})
+            try:
+                await asyncio.Future()
+            except asyncio.CancelledError:
+                print("cancelled", flush=True)
+                raise
+    """)
+    assert await program.ends() == (0 if name == "SIGTERM" else -signal.SIGINT)
+    assert program.output.startswith("cancelled")
+    assert await fleet.holder() == ""
 
 
 @pytest.mark.parametrize(("lost", "kept"), [("outer", "inner"), ("inner", "outer")])

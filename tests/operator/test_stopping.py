@@ -2,10 +2,12 @@
 
 import asyncio
 import signal
+import time
 
 import pytest
 
 from standfast.kinds.core_v1 import ConfigMap
+from standfast.support.signals import ECHO_SECONDS
 from standfast.testing._replica import eventually
 from tests.harness.in_process import settled
 from tests.harness.proxy import FaultProxy, forever
@@ -129,6 +131,7 @@ async def test_a_second_signal_exits_at_once(fleet, client):
     await fleet.notes("a", "midway")
     a.send_signal(signal.SIGINT)
     await a.logs("Stopping on SIGINT")
+    time.sleep(ECHO_SECONDS)
     a.send_signal(signal.SIGINT)
     assert await a.ends() == 1
     assert await fleet.holder() == "a"

@@ -6,13 +6,13 @@ import argparse
 import asyncio
 import contextlib
 import shutil
-import signal
 from pathlib import Path
 
 from standfast.cli import options as flags
 from standfast.client.config import load_config
 from standfast.support.errors import UsageError
 from standfast.support.logs import configure_logging
+from standfast.support.signals import interrupt_on_signals
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -26,13 +26,13 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     parser.add_argument("--name", "--lock-name", required=True, metavar="LOCK", help="the lock's name")
     parser.add_argument("--listen", metavar="HOST:PORT", help="probes and metrics (default: none)")
     flags.add_cluster_flags(parser)
-    flags.add_election_flags(parser)
+    flags.add_election_flags(parser, "-n", "--namespace")
     flags.add_log_flags(parser)
     parser.set_defaults(command=run)
 
 
 def run(options: argparse.Namespace) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # PID 1 would ignore it
+    interrupt_on_signals()  # PID 1 would ignore SIGTERM
 
     from standfast.operator.command import CommandReplica
     from standfast.operator.probes import listen, parse_address

@@ -6,7 +6,6 @@ import argparse
 import hashlib
 import ipaddress
 import os
-import signal
 import socket
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from standfast.kinds._kind import is_dns_subdomain
 from standfast.support.errors import UsageError
 from standfast.support.extras import require_extra
 from standfast.support.logs import configure_logging, one_line
+from standfast.support.signals import interrupt_on_signals
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -57,7 +57,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def run(options: argparse.Namespace) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the agent takes over
+    interrupt_on_signals()  # until the agent takes over
 
     from standfast.node.admission import Identity
     from standfast.node.agent import NodeSettings

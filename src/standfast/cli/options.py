@@ -15,13 +15,15 @@ def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--context", metavar="NAME", help="default: the kubeconfig's current context")
 
 
-def add_election_flags(parser: argparse.ArgumentParser) -> None:
+def add_election_flags(parser: argparse.ArgumentParser, *namespace_aliases: str) -> None:
     group = parser.add_argument_group("election")
     group.add_argument(
         "--election", choices=["lease", "for-life", "none"], default="lease", help="default: lease"
     )
     group.add_argument("--identity", metavar="NAME", help="default: POD_NAME, else the host name")
-    group.add_argument("--lock-namespace", metavar="NAME", help="default: the Pod's, else the context's")
+    group.add_argument(
+        "--lock-namespace", *namespace_aliases, metavar="NAME", help="default: the Pod's, else the context's"
+    )
     for flag, default, meaning in (
         ("--lease-duration", "15s", "how long a standby waits for a silent leader"),
         ("--renew-deadline", "10s", "how long a leader works on without a renewal"),

@@ -6,7 +6,6 @@ import argparse
 import contextlib
 import dataclasses
 import os
-import signal
 from pathlib import Path
 
 from standfast.cli import options as flags
@@ -14,6 +13,7 @@ from standfast.client.config import load_config
 from standfast.leadership.settings import check_namespace
 from standfast.support.errors import UsageError
 from standfast.support.logs import configure_logging
+from standfast.support.signals import interrupt_on_signals
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -50,7 +50,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def run(options: argparse.Namespace) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the replica takes over
+    interrupt_on_signals()  # until the replica takes over
 
     from standfast.cli.target import load_target
     from standfast.operator.probes import listen, parse_address, url_of

@@ -52,7 +52,7 @@ async def lead(
         cancel_block()
 
     campaign = Election(settings.open(load_config(kubeconfig)))
-    with sigterm.stopping(cancel_block, grace):
+    with sigterm.stopping(cancel_block, grace), sigterm.ignoring_sigint_echoes():
         async with campaign:
             try:
                 async with interrupt:

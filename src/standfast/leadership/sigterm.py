@@ -9,8 +9,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from types import FrameType
 
 from standfast.support.exiting import exit_now
+from standfast.support.signals import Echoes
 
 log = logging.getLogger("standfast.leadership")
 
@@ -18,6 +20,9 @@ _graces: dict[Callable[[], None], float] = {}  # of the blocks that are open, by
 _is_inside_block: ContextVar[bool] = ContextVar("is_inside_block", default=False)
 _overdue: threading.Timer | None = None  # set by the signal
 _exit_status = 0
+_echoes = Echoes()
+_sigint_blocks = 0
+_sigint_handler: Callable[[int, FrameType | None], object] = signal.default_int_handler
 
 
 @contextlib.contextmanager
@@ -55,6 +60,30 @@ def stopping(stop: Callable[[], None], grace: float) -> Iterator[None]:
             _restore_default()
 
 
+@contextlib.contextmanager
+def ignoring_sigint_echoes() -> Iterator[None]:
+    """`asyncio.run` cancels on a first SIGINT, and takes a second as leave to abandon the release."""
+    global _sigint_blocks, _sigint_handler
+    if not _is_main_thread():
+        yield
+        return
+    if callable(handler := signal.getsignal(signal.SIGINT)) and not _sigint_blocks:
+        _sigint_handler = handler
+        signal.signal(signal.SIGINT, _on_sigint)
+    _sigint_blocks += 1
+    try:
+        yield
+    finally:
+        _sigint_blocks -= 1
+        if not _sigint_blocks and signal.getsignal(signal.SIGINT) is _on_sigint:
+            signal.signal(signal.SIGINT, _sigint_handler)
+
+
+def _on_sigint(number: int, frame: FrameType | None) -> None:
+    if not _echoes.is_echo(number):
+        _sigint_handler(number, frame)
+
+
 async def exit_if_received() -> None:
     """Keeps the code after a block from running while other blocks are still releasing."""
     if _overdue and _is_main_thread():
@@ -63,8 +92,10 @@ async def exit_if_received() -> None:
         await asyncio.Future()
 
 
-def _on_sigterm(*_: object) -> None:
+def _on_sigterm(number: int, _: object) -> None:
     global _overdue
+    if _echoes.is_echo(number):
+        return
     if _overdue:
         exit_now("Exiting at once on a second signal. The lock will expire.")
     reason = "Exiting: work outlasted the grace period. The lock will expire."

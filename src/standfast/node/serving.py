@@ -28,6 +28,7 @@ from standfast.operator.probes import serve_probes, url_of
 from standfast.process import Supervisor
 from standfast.support.errors import StandfastError
 from standfast.support.exiting import exit_now
+from standfast.support.signals import Echoes
 from standfast.support.waiting import first_of
 
 log = logging.getLogger("standfast.node")
@@ -58,7 +59,11 @@ async def _serve(
     state: StateFolder,
     listener: socket.socket,
 ) -> None:
-    def on_signal() -> None:
+    echoes = Echoes()
+
+    def on_signal(number: int) -> None:
+        if echoes.is_echo(number):
+            return
         if shutdown.is_terminated:
             exit_now("Exiting at once on a second signal. Every Pod is killed.")
         shutdown.terminate()
@@ -76,7 +81,7 @@ async def _serve(
         return web.Response(body=body, content_type="application/json")
 
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
     url, registry = url_of(listener), CollectorRegistry()
     log.info("Starting the node %s. Probes and metrics are on %s.", node.name, url, extra={"listen": url})
     with Supervisor() as supervisor:

@@ -19,6 +19,7 @@ from standfast.operator.probes import serve_probes, url_of
 from standfast.operator.stop import Stop
 from standfast.process import ProcessGroup, Supervisor, describe_exit
 from standfast.support import clock
+from standfast.support.signals import Echoes
 from standfast.support.waiting import first_of, running
 
 log = logging.getLogger("standfast")
@@ -38,6 +39,7 @@ class CommandReplica:
         self._election = Election(lock.open(config))
         self._stop = Stop(grace)
         self._stop_signal = signal.SIGTERM
+        self._echoes = Echoes()
         self._group: ProcessGroup | None = None
 
     async def run(self, listener: socket.socket | None) -> int:
@@ -110,6 +112,8 @@ class CommandReplica:
         if number not in _STOPPING:
             if self._group:
                 self._group.signal_program(number)
+        elif self._echoes.is_echo(number):
+            return
         elif self._stop.is_requested:
             log.warning("Killing the command on a second signal.")
             self._stop.cancel_at = clock.now()

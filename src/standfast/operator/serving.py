@@ -19,6 +19,7 @@ from standfast.support.errors import StandfastError, UsageError, describe
 from standfast.support.exiting import exit_now
 from standfast.support.heap import keep_trimming
 from standfast.support.side_loop import SideLoop
+from standfast.support.signals import Echoes
 from standfast.support.waiting import first_of
 
 log = logging.getLogger("standfast")
@@ -72,9 +73,11 @@ async def _serve(
 
 def _stop_on_signals(stop: Stop) -> None:
     """With `signal.signal`, which unlike the loop's own handlers also runs while the loop is blocked."""
-    loop = asyncio.get_running_loop()
+    loop, echoes = asyncio.get_running_loop(), Echoes()
 
     def on_signal(number: int, _: object) -> None:
+        if echoes.is_echo(number):
+            return
         if stop.is_requested:
             exit_now("Exiting at once on a second signal. A lock that is still held will expire.")
         loop.call_soon_threadsafe(log.info, "Stopping on %s.", signal.Signals(number).name)
