@@ -66,6 +66,40 @@ def test_the_namespace_is_the_pods_then_the_contexts(kubeconfig, pod, monkeypatc
     assert load_config(path).namespace == "named"
 
 
+def test_calls_go_to_the_contexts_namespace_then_the_pods(kubeconfig, pod):
+    assert load_config(kubeconfig(namespace="team")).default_namespace == "team"
+    assert load_config(kubeconfig()).default_namespace == load_config().default_namespace == "pod-namespace"
+
+
+async def test_a_user_that_is_not_defined_has_no_credentials(kubeconfig, caplog):
+    path = kubeconfig(user={"token": "unused"})
+    path.write_text(path.read_text().replace("user: dev", "user: root"))
+    assert await headers_of(load_config(path)) == []
+    assert "the user 'root', which is not defined" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [None, "", "contexts: [{name: a}]", "current-context: a\ncontexts: [{name: a, context: {cluster: b}}]"],
+)
+def test_in_a_pod_files_that_lead_nowhere_give_way_to_its_account(pod, tmp_path, monkeypatch, caplog, text):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    if text is not None:
+        (tmp_path / "config").write_text(text)
+    assert load_config().in_cluster
+    assert "Using this Pod's service account" in caplog.text
+    with pytest.raises(UsageError):
+        load_config(context="a")
+
+
+def test_in_a_pod_a_wrong_file_is_still_an_error(pod, tmp_path):
+    with pytest.raises(UsageError, match="No such file"):
+        load_config(tmp_path / "config")
+    (tmp_path / "config").write_text("current-context: a")
+    with pytest.raises(UsageError, match="defines no context"):
+        load_config(tmp_path / "config")
+
+
 async def test_the_first_file_wins_and_entries_are_taken_whole(kubeconfig, tmp_path, monkeypatch):
     (tmp_path / "empty").touch()
     first = kubeconfig({"server": "https://first"}, {"token": "first"}, at="first")
@@ -209,7 +243,6 @@ def test_a_bad_entry_names_the_file_and_the_cause(kubeconfig, cluster, user, mes
         ("current-context: dev", "", "sets no current-context.*Defined: 'dev'"),
         ("current-context: dev", "current-context: prod", "has no context 'prod'. Defined: 'dev'"),
         ("cluster: dev", "cluster: prod", "needs a cluster 'prod'"),
-        ("user: dev", "user: root", "needs a user 'root'"),
         ("users:", "users:\n- name: dev", "two users named 'dev'"),
         ("contexts:", "other:", "defines no context"),
         ("kind: Config", "kind: Secret", "is no kubeconfig"),

@@ -1,6 +1,7 @@
 """Finds the cluster, and the credentials to use with it."""
 
 import contextlib
+import logging
 import os
 import re
 from dataclasses import dataclass, field
@@ -12,12 +13,14 @@ from standfast.client import headers
 from standfast.client.auth import Authenticator, Credentials, Headers, Source
 from standfast.client.credential_files import CredentialFiles
 from standfast.client.exec_plugin import ExecPlugin
-from standfast.client.kubeconfig import Cluster, User, select_context
+from standfast.client.kubeconfig import Cluster, NoCluster, User, select_context
 from standfast.client.proxy import choose_proxy
 from standfast.client.tls import KeyPair, Pem, TlsContexts
 from standfast.support.errors import UsageError
 from standfast.support.redaction import note_secret
 from standfast.support.text_files import read_text
+
+log = logging.getLogger("standfast.client")
 
 _SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 
@@ -37,6 +40,8 @@ class ClusterConfig:
     authenticator: Authenticator = field(repr=False)
     disable_compression: bool = False
     """Whether to ask for answers that are not compressed."""
+    default_namespace: str = "default"
+    """For calls that name none. As in client-go: the context's, else the Pod's own, else `default`."""
 
 
 def load_config(
@@ -44,20 +49,22 @@ def load_config(
 ) -> ClusterConfig:
     """Uses the first of: `kubeconfig`, `KUBECONFIG`, the Pod's service account, `~/.kube/config`.
 
-    Naming a context rules out the service account. Runs no plugin and uses no network.
+    In a Pod, files that lead to no cluster give way to the service account, as in client-go. Naming a
+    context rules that out. Runs no plugin and uses no network.
     """
-    if kubeconfig:
-        return _from_files([_expand(kubeconfig)], context)
-    if listed := [_expand(path) for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]:
-        if present := [path for path in listed if _may_exist(path)]:
-            return _from_files(present, context)
-        names = ", ".join(map(str, listed))
-        raise UsageError(f"KUBECONFIG names no file that exists: {names}. Correct it or unset it.")
-
     host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
     token = _service_account() / "token"
+    namespace = ""
+    try:
+        if paths := [_expand(kubeconfig)] if kubeconfig else _listed_files():
+            return _from_files(paths, context)
+    except NoCluster as error:
+        if not (host and port and not context and _may_exist(token)):
+            raise
+        log.warning("Using this Pod's service account, since the kubeconfig leads to no cluster: %s", error)
+        namespace = error.namespace
     if host and port and not context and _may_exist(token):
-        return _from_service_account(host, port)
+        return _from_service_account(host, port, namespace)
     default = _expand("~/.kube/config")
     if _may_exist(default):
         return _from_files([default], context)
@@ -72,6 +79,15 @@ def load_config(
     )
 
 
+def _listed_files() -> list[Path]:
+    listed = [_expand(path) for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
+    present = [path for path in listed if _may_exist(path)]
+    if listed and not present:
+        names = ", ".join(map(str, listed))
+        raise NoCluster(f"KUBECONFIG names no file that exists: {names}. Correct it or unset it.")
+    return present
+
+
 def _from_files(paths: list[Path], context: str | None) -> ClusterConfig:
     chosen = select_context(paths, context)
     try:
@@ -80,14 +96,14 @@ def _from_files(paths: list[Path], context: str | None) -> ClusterConfig:
         raise UsageError(f"{chosen.description}: {error}") from None
 
 
-def _from_service_account(host: str, port: str) -> ClusterConfig:
+def _from_service_account(host: str, port: str, namespace: str) -> ClusterConfig:
     folder = _service_account()
     host = f"[{host.strip('[]')}]" if ":" in host else host
     cluster = Cluster(server=f"https://{host}:{port}")
     if _may_exist(folder / "ca.crt"):
         cluster.certificate_authority = str(folder / "ca.crt")
     try:
-        return _assemble(cluster, User(token_file=str(folder / "token")), "", in_cluster=True)
+        return _assemble(cluster, User(token_file=str(folder / "token")), namespace, in_cluster=True)
     except UsageError as error:
         raise UsageError(f"In-cluster configuration: {error}") from None
 
@@ -110,6 +126,7 @@ def _assemble(cluster: Cluster, user: User, namespace: str, *, in_cluster: bool)
         in_cluster=in_cluster,
         authenticator=Authenticator(source),
         disable_compression=cluster.disable_compression,
+        default_namespace=namespace or pod_namespace() or "default",
     )
 
 

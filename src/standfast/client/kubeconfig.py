@@ -1,5 +1,6 @@
 """The kubeconfig format: reading files, merging them, and picking a context."""
 
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,16 @@ from msgspec import field
 
 from standfast.support.errors import UsageError
 from standfast.support.yaml_files import read_document
+
+log = logging.getLogger("standfast.client")
+
+
+class NoCluster(UsageError):
+    """The files are sound, but lead to no cluster. client-go calls that an empty configuration."""
+
+    def __init__(self, message: str, namespace: str = "") -> None:
+        super().__init__(message)
+        self.namespace = namespace
 
 
 class _Section(msgspec.Struct, rename="kebab"):
@@ -88,9 +99,9 @@ class _Entry(_Section):
 class _File(_Section):
     kind: str = "Config"
     current_context: str = ""
-    clusters: tuple[_Entry, ...] = ()
-    users: tuple[_Entry, ...] = ()
-    contexts: tuple[_Entry, ...] = ()
+    clusters: tuple[_Entry | None, ...] = ()
+    users: tuple[_Entry | None, ...] = ()
+    contexts: tuple[_Entry | None, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -111,21 +122,28 @@ def select_context(paths: Sequence[Path], context: str | None) -> Selection:
     clusters = _merge("clusters", ((path, file.clusters) for path, file in files.items()))
     users = _merge("users", ((path, file.users) for path, file in files.items()))
 
-    if not contexts:
-        raise UsageError(f"{where} defines no context. Name another kubeconfig with --kubeconfig.")
     name = context or next((file.current_context for file in files.values() if file.current_context), "")
-    if not name:
-        raise UsageError(
-            f"{where} sets no current-context. Choose one with `kubectl config use-context NAME`. "
-            f"Defined: {_list(contexts)}."
+    if name not in contexts:
+        fault = UsageError if name else NoCluster
+        if not contexts:
+            raise fault(f"{where} defines no context. Name another kubeconfig with --kubeconfig.")
+        if not name:
+            raise fault(
+                f"{where} sets no current-context. Choose one with `kubectl config use-context NAME`. "
+                f"Defined: {_list(contexts)}."
+            )
+        raise fault(f"{where} has no context {name!r}. Defined: {_list(contexts)}.")
+    chosen, description = contexts[name].context, f"Context {name!r} in {where}"
+    if chosen.cluster not in clusters:
+        raise NoCluster(
+            f"{description} needs a cluster {chosen.cluster!r}. Defined: {_list(clusters)}.", chosen.namespace
         )
-    chosen = _look_up(contexts, name, f"{where} has no context {name!r}").context
-    description = f"Context {name!r} in {where}"
-    cluster = _look_up(clusters, chosen.cluster, f"{description} needs a cluster {chosen.cluster!r}").cluster
-    user = User()
-    if chosen.user:
-        user = _look_up(users, chosen.user, f"{description} needs a user {chosen.user!r}").user
-    return Selection(description, cluster, user, chosen.namespace)
+    if chosen.user and chosen.user not in users:
+        log.warning(
+            "%s names the user %r, which is not defined, so it has no credentials.", description, chosen.user
+        )
+    user = users.get(chosen.user, _Entry()).user
+    return Selection(description, clusters[chosen.cluster].cluster, user, chosen.namespace)
 
 
 def _read(path: Path) -> _File:
@@ -133,7 +151,7 @@ def _read(path: Path) -> _File:
     file = document.convert(_File) if document else _File()
     if file.kind != "Config":
         raise UsageError(f"{path} is no kubeconfig: its kind is {file.kind!r}, not 'Config'.")
-    for entry in (*file.clusters, *file.users):
+    for entry in filter(None, (*file.clusters, *file.users)):
         _anchor_paths(entry.cluster, entry.user, path.parent)
     return file
 
@@ -151,21 +169,15 @@ def _anchor_paths(cluster: Cluster, user: User, folder: Path) -> None:
         user.exec.command = anchored(user.exec.command)
 
 
-def _merge(section: str, lists: Iterable[tuple[Path, Sequence[_Entry]]]) -> dict[str, _Entry]:
+def _merge(section: str, lists: Iterable[tuple[Path, Sequence[_Entry | None]]]) -> dict[str, _Entry]:
     merged: dict[str, _Entry] = {}
     for path, entries in lists:
         own: dict[str, _Entry] = {}
-        for entry in entries:
+        for entry in filter(None, entries):
             if own.setdefault(entry.name, entry) is not entry:
                 raise UsageError(f"{path} has two {section} named {entry.name!r}. Remove or rename one.")
         merged = own | merged
     return merged
-
-
-def _look_up(entries: dict[str, _Entry], name: str, complaint: str) -> _Entry:
-    if name not in entries:
-        raise UsageError(f"{complaint}. Defined: {_list(entries)}.")
-    return entries[name]
 
 
 def _list(names: Iterable[str], most: int = 20) -> str:
