@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gzip
 import secrets
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
@@ -11,6 +12,7 @@ from typing import NoReturn, Self
 import aiohttp
 import msgspec
 from aiohttp import web
+from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
 from standfast.client.tls import KeyPair, Pem, present
@@ -24,6 +26,17 @@ from standfast.testing._plane import ControlPlane
 Forward = Callable[[], Awaitable[web.StreamResponse]]
 
 _BINARY = ("application/vnd.kubernetes.protobuf", "application/cbor")
+# These describe one connection, or the framing on it, and not the message.
+_OF_ONE_HOP = {
+    "connection",
+    "content-length",
+    "expect",
+    "host",
+    "keep-alive",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+}
 _TIME_TO_LAND = 5.0
 _GONE = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "Expired", "code": 410}
 
@@ -33,6 +46,9 @@ class FaultProxy:
 
     `async on_request(request, forward)` returns the response, which `await forward()` gets from the server.
     `async on_event(request, event)` returns the watch event to pass on, or `None` to drop it.
+
+    It swaps the token, and changes nothing else, except so that it and its hooks can read an answer: for
+    writes, watches and under `on_request` it asks for JSON in place of protobuf, and undoes compression.
     """
 
     def __init__(self, plane: ControlPlane, folder: Path) -> None:
@@ -55,10 +71,19 @@ class FaultProxy:
         chain, key = (each.decode() for each in authority.issue_for_loopback_server())
         present(own, KeyPair(Pem("certificate"), Pem("key")), chain, key)
         connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=self._plane.ca_file), limit=0)
-        self._upstream = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
+        self._upstream = aiohttp.ClientSession(
+            connector=connector,
+            timeout=aiohttp.ClientTimeout(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            auto_decompress=False,
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
         app = web.Application(client_max_size=8 << 20)
         app.router.add_route("*", "/{path:.*}", self._handle)
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True)
+        app.on_response_prepare.append(_drop_signature)
+        self._runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True, auto_decompress=False
+        )
         await self._runner.setup()
         await web.TCPSite(self._runner, LOOPBACK, 0, ssl_context=own).start()
         server = f"https://{LOOPBACK}:{self._runner.addresses[0][1]}"
@@ -159,33 +184,28 @@ class FaultProxy:
             exchange.fault = "410"
             event = {"type": "ERROR", "object": _GONE | {"message": "too old resource version"}}
             return web.Response(body=msgspec.json.encode(event) + b"\n", content_type="application/json")
-        # Answers must be readable here. Every client takes JSON too.
-        accepted = [
-            each
-            for each in request.headers.get("Accept", "").split(",")
-            if not each.strip().startswith(_BINARY)
-        ]
-        headers = {
-            name: request.headers[name] for name in ("Content-Type", "User-Agent") if name in request.headers
-        }
-        headers |= {"Accept": ",".join(accepted) or "application/json", "Accept-Encoding": "identity"}
+        headers = _passed_on(request.headers)
         headers["Authorization"] = f"Bearer {self._plane.token}"
+        is_read_here = exchange.is_write or exchange.verb == "watch" or self.on_request is not None
+        if is_read_here:
+            _ask_for_json(headers)
+        if exchange.verb == "watch":
+            headers.popall("Accept-Encoding", None)  # events are passed on, or dropped, line by line
         url, exchange.forwarded_at = URL(self._plane.server + request.raw_path, encoded=True), clock.now()
         async with self._upstream.request(
-            request.method, url, headers=headers, data=exchange.body or None
+            request.method, url, headers=headers, data=await request.read() or None, allow_redirects=False
         ) as answer:
-            exchange.status = answer.status
-            passed = {
-                name: answer.headers[name]
-                for name in ("Content-Type", "Retry-After")
-                if name in answer.headers
-            }
+            exchange.status, passed = answer.status, _passed_on(answer.headers)
             if exchange.verb == "watch" and answer.status == 200:
                 return await self._relay(request, exchange, answer, web.StreamResponse(headers=passed))
             body = await answer.read()
+        is_packed = passed.get("Content-Encoding") == "gzip"
+        if is_packed and self.on_request:  # which may look at the body, or edit it
+            body, is_packed = gzip.decompress(body), False
+            del passed["Content-Encoding"]
         if exchange.is_write and answer.status < 300:
             with contextlib.suppress(msgspec.DecodeError):
-                exchange.answer = parse(body)
+                exchange.answer = parse(gzip.decompress(body) if is_packed else body)
                 exchange.name = exchange.name or exchange.answer.get("metadata", {}).get("name", "")
         return web.Response(status=answer.status, body=body, headers=passed)
 
@@ -210,6 +230,22 @@ class FaultProxy:
                     if line:
                         await stream.write(line + b"\n")
         return stream
+
+
+def _passed_on(headers: MultiMapping[str]) -> CIMultiDict[str]:
+    return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in _OF_ONE_HOP)
+
+
+def _ask_for_json(headers: CIMultiDict[str]) -> None:
+    """Only where a client prefers a binary form for an answer that is read here. All take JSON too."""
+    forms = ",".join(headers.getall("Accept", ())).split(",")
+    readable = [each for each in forms if not each.strip().startswith(_BINARY)]
+    if readable != forms:
+        headers["Accept"] = ",".join(readable) or "application/json"
+
+
+async def _drop_signature(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.popall("Server", None)
 
 
 def resumes(request: web.Request) -> bool:
