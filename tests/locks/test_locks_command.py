@@ -138,3 +138,14 @@ async def test_without_one_permission_it_shows_the_rest_and_fails(locks, samples
 async def test_a_wrong_call_sends_nothing(locks, proxy, flags):
     assert (await locks(*flags))[0] == 2
     assert proxy.requests == []
+
+
+async def test_an_absent_namespace_is_an_error_for_whoever_can_tell(locks, client, proxy):
+    async def refuse_namespaces(request, forward):
+        return refusal(403) if request.path.count("/") == 4 else await forward()
+
+    assert (await locks())[0] == 0
+    status, out, error = await locks("-n", "absent", "-ojson")
+    assert (status, out, "There is no namespace absent" in error) == (2, "", True)
+    proxy.on_request = refuse_namespaces
+    assert (await locks())[0] == 0

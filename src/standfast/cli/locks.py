@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import contextlib
 import json
 import sys
 from collections.abc import Sequence
@@ -15,13 +16,16 @@ from standfast.client.api import Api
 from standfast.client.config import load_config
 from standfast.client.errors import Forbidden
 from standfast.client.transport import Transport
-from standfast.kinds._kind import is_dns_subdomain
+from standfast.kinds._kind import Kind, is_dns_subdomain
+from standfast.leadership.for_life_store import read
 from standfast.leadership.settings import check_lock_name, check_namespace
 from standfast.leadership.survey import LockReport, repair, survey_for_life, survey_leases
 from standfast.support import clock
 from standfast.support.durations import format_duration
 from standfast.support.errors import UsageError
 from standfast.support.logs import one_line
+
+_NAMESPACE = Kind("", "v1", "Namespace", "namespaces", "Cluster")
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -103,6 +107,8 @@ async def _list(api: Api, namespace: str, *, as_json: bool) -> int:
         except Forbidden as error:  # the other kind is still worth showing
             print(f"standfast: {error}", file=sys.stderr)
             status = 1
+    if namespace and not reports:
+        await _require_namespace(api, namespace)
     reports.sort(key=lambda report: report.key)
     now = clock.wall_time()
     if as_json:
@@ -115,6 +121,13 @@ async def _list(api: Api, namespace: str, *, as_json: bool) -> int:
             file=sys.stderr,
         )
     return status
+
+
+async def _require_namespace(api: Api, name: str) -> None:
+    """A list in a namespace that does not exist is merely empty."""
+    with contextlib.suppress(Forbidden):  # whoever may see the locks need not be allowed this
+        if await read(api, _NAMESPACE, Key("", name)) is None:
+            raise UsageError(f"There is no namespace {name}. `kubectl get namespaces` lists them.")
 
 
 def _as_json(report: LockReport, now: datetime) -> dict[str, object]:
