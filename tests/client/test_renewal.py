@@ -1,12 +1,14 @@
 """How one watch request gives way to the next."""
 
 import asyncio
+import contextlib
 import json
 
 import pytest
 from aiohttp import web
 
 from standfast.client import heartbeat, watch
+from standfast.kinds.core_v1 import ConfigMap
 from standfast.support import clock
 from standfast.testing._replica import eventually
 from tests.client.test_watch import watching
@@ -105,3 +107,21 @@ async def test_retry_after_is_waited_out(proxy, proxied, monkeypatch, refused):
     async with watching(proxied):
         await eventually(lambda: len(times) == 2)
     assert times[1] - times[0] >= 1.99
+
+
+async def test_a_watch_can_be_closed_after_it_has_failed_unread(client, proxy, proxied, monkeypatch):
+    monkeypatch.setattr(watch, "_AGE", 0.05)
+    is_unread = asyncio.Event()
+
+    async def expire(request, forward):
+        await is_unread.wait()
+        return refusal(410)
+
+    script(proxy, lambda _, forward: forward(), expire, when=is_watch)
+    async with contextlib.aclosing(proxied.watch(ConfigMap)) as changes:
+        first = asyncio.create_task(anext(changes))
+        await eventually(lambda: watches(proxy))
+        await client.create(config_map())
+        await first
+        is_unread.set()
+        await eventually(lambda: proxied._api.transport.answers["GET", "410"])

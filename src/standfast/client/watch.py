@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import logging
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
@@ -75,7 +74,7 @@ class Watch:
             yield Watching(after_break)
             while True:
                 stream, self._given_meanwhile = self._stream, None
-                async with running(self._replace(stream)):
+                async with running(self._replace(stream)) as replacing:
                     async for line in stream.lines():
                         event = self._api.event_in(line, self._action)
                         version = skimmed(_decode_versioned, event.object).metadata
@@ -86,36 +85,43 @@ class Watch:
                         if self._given_meanwhile is not None and event.type != "BOOKMARK":
                             self._given_meanwhile.add(version)
                         yield event
-                if self._stream is stream:
+                if replacing.cancelled():
                     return
+                if error := replacing.result():
+                    raise error
                 repeats = self._given_meanwhile or set()
                 if stream.is_in_doubt:
                     yield Watching(after_break=True)
         finally:
             self._stream.close()
 
-    async def _replace(self, stream: Stream) -> None:
-        """Closes `stream` once it is due and has a successor, or else with an error once it is of no use."""
+    async def _replace(self, stream: Stream) -> ApiError | None:
+        """Closes `stream` once it is due and has a successor, or else once it is of no use.
+
+        The error is returned. If raised, it could take the place of the reader's cancellation.
+        """
         while (wait := min(stream.heard_at + _SILENCE, stream.opened_at + _AGE) - clock.now()) > 0:
             if await stream.falls_in_doubt(wait):
                 break
-        for failures in itertools.count(1):
+        failures = 0
+        while True:
             is_likely_dead = stream.is_in_doubt or clock.now() > stream.opened_at + _LIFETIME
             try:
                 self._stream = await self._successor()
             except ApiError as error:
                 self._given_meanwhile = None
+                failures += 1
                 is_busy = error.status == 429
                 if isinstance(error, Expired | KindNotServed) or (is_likely_dead and not is_busy):
                     stream.close()
-                    raise
+                    return error
                 if failures == 1:
                     log.log(logging.INFO if is_busy else logging.WARNING, "%s The open one goes on.", error)
                 self._not_before = clock.now() + _retry_after(error)
                 await asyncio.sleep(pause_after(error, failures, first=1.0, limit=30.0))
             else:
                 stream.close()
-                return
+                return None
 
     async def _successor(self) -> Stream:
         self._given_meanwhile = set()
