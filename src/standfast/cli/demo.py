@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import signal
 
 from standfast.support.errors import UsageError
 
@@ -26,5 +25,4 @@ def run(options: argparse.Namespace) -> int:
 
     if unknown := [name for name in options.only if name not in REPLAYS]:
         raise UsageError(f"There is no replay called {unknown[0]!r}. Choose from: {', '.join(REPLAYS)}.")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     return show([REPLAYS[name] for name in options.only or REPLAYS])

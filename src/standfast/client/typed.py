@@ -44,7 +44,7 @@ class Client:
         config = load_config(kubeconfig, context)
         timeout = require_seconds("timeout", timeout)
         self._api = Api.over(Transport(config), field_manager=field_manager, timeout=timeout)
-        self._namespace = namespace or config.namespace
+        self._namespace = namespace or config.default_namespace
 
     async def __aenter__(self) -> Self:
         return self

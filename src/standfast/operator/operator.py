@@ -22,6 +22,7 @@ from standfast.reconcile.declaration import Declaration, Handler
 from standfast.reconcile.watches import Watch, understand_watch
 from standfast.support.durations import require_seconds
 from standfast.support.errors import UsageError
+from standfast.support.signatures import signature_of
 
 State = TypeVar("State", default=Any)
 Other = TypeVar("Other")
@@ -200,7 +201,7 @@ class Operator(Generic[State]):
         """Runs an async generator around the life of every replica. What it yields becomes `ctx.state`."""
         if self._declared.lifespan:
             raise UsageError(f"Operator {self.name!r} already has a lifespan. Put both set-ups in one.")
-        if not inspect.isasyncgenfunction(inspect.unwrap(function)) or inspect.signature(function).parameters:
+        if not inspect.isasyncgenfunction(inspect.unwrap(function)) or signature_of(function).parameters:
             raise UsageError("@operator.lifespan needs an `async def` with no parameters that yields once.")
         is_bare = inspect.isasyncgenfunction(function)
         self._declared.lifespan = contextlib.asynccontextmanager(function) if is_bare else function
@@ -219,7 +220,7 @@ class Operator(Generic[State]):
             raise UsageError(f"operations= of {role} takes a list with some of {', '.join(allowed)}.")
 
         def declare(handler: Handler) -> None:
-            takes_one = callable(handler) and len(inspect.signature(handler).parameters) == 1
+            takes_one = callable(handler) and len(signature_of(handler).parameters) == 1
             check_async(handler, role, ["obj"] if takes_one else ["obj", "admission"])
             hook = Hook(role, cls, handler, operations, fail_open)
             if any(other.path == hook.path for other in self._declared.hooks):

@@ -1,6 +1,7 @@
 """How objects of other kinds lead to the primaries that depend on them."""
 
 import inspect
+import types
 import typing
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from standfast.client.selectors import Labels
 from standfast.kinds._kind import Kind
 from standfast.kinds._resource import Resource, kind_of
 from standfast.support.errors import UsageError
+from standfast.support.signatures import signature_of
 
 Name = str | tuple[str, str]
 Names = str | Iterable[Name | None] | None
@@ -65,8 +67,10 @@ def understand_watch(watch: Watch) -> Ref | Mapper:
 
 def _annotated_kind(function: NamesOf) -> type[Resource] | None:
     try:
-        first = next(iter(inspect.signature(function).parameters))
-        hint = typing.get_type_hints(function).get(first)
+        # The first alone: the others may name what only a type checker imports.
+        first = next(iter(signature_of(function).parameters.values()))
+        alone = types.SimpleNamespace(__annotations__={"first": first.annotation})
+        hint = typing.get_type_hints(alone, getattr(inspect.unwrap(function), "__globals__", {}))["first"]
     except (NameError, StopIteration, TypeError, ValueError):
         return None
     return hint if isinstance(hint, type) and issubclass(hint, Resource) else None

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import inspect
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from standfast.kinds._wire import InvalidObject, Json, R, decode, to_manifest
 from standfast.reconcile.object_log import ObjectLog
 from standfast.reconcile.user_code import call_apart
 from standfast.support.errors import StandfastError, describe
+from standfast.support.signatures import signature_of
 from standfast.support.text import as_message
 
 State = TypeVar("State", covariant=True, default=Any)
@@ -98,7 +98,7 @@ async def admit(hook: Hook, request: AdmissionRequest, state: object, client: Cl
             request.operation, old, user.username, user.groups, request.dry_run, state, client, log, warnings
         )
         async with asyncio.timeout(TIMEOUT_SECONDS - 1):
-            await call_apart(hook.handler, *(obj, given)[: len(inspect.signature(hook.handler).parameters)])
+            await call_apart(hook.handler, *(obj, given)[: len(signature_of(hook.handler).parameters)])
         if hook.role == "mutate" and (
             patch := json_patch(stored, replay(before, to_manifest(obj), stored, unchanged=True))
         ):
