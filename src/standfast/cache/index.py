@@ -1,6 +1,6 @@
 """Finding objects by something other than their name."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import Generic, TypeVar
 
 from standfast.client.address import Key
@@ -13,7 +13,7 @@ class Index(Generic[V]):
 
     def __init__(self) -> None:
         self._keys: dict[V, set[Key]] = {}
-        self._values: dict[Key, tuple[V, ...]] = {}
+        self._values: dict[Key, Collection[V]] = {}
 
     def file(self, key: Key, values: Iterable[V]) -> None:
         """Replaces what `key` was filed under."""
@@ -21,13 +21,19 @@ class Index(Generic[V]):
             self._keys[value].discard(key)
             if not self._keys[value]:
                 del self._keys[value]
-        if distinct := tuple(set(values)):
+        if distinct := tuple(set(values)):  # far smaller than a set
             self._values[key] = distinct
             for value in distinct:
                 self._keys.setdefault(value, set()).add(key)
 
     def add(self, key: Key, value: V) -> None:
-        self.file(key, (*self._values.get(key, ()), value))
+        values = self._values.get(key, ())
+        self._values[key] = values = values if isinstance(values, set) else set(values)
+        values.add(value)
+        self._keys.setdefault(value, set()).add(key)
 
     def find(self, value: V) -> tuple[Key, ...]:
         return tuple(self._keys.get(value, ()))
+
+    def count(self, values: Iterable[V]) -> int:
+        return sum(len(self._keys.get(value, ())) for value in values)

@@ -1,11 +1,12 @@
 """One kind as a reader sees it, across the informers of all watched namespaces."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from standfast.cache.entry import Entry
-from standfast.cache.index import Index
+from standfast.cache.index import Index, V
 from standfast.cache.store import Listener, Store
 from standfast.client.address import Key
+from standfast.client.selectors import Selector, labels_in
 from standfast.kinds._kind import Kind
 from standfast.support.errors import UsageError
 
@@ -16,6 +17,7 @@ class View:
         self.kind = kind
         self._stores = stores
         self._by_controller: Index[str] | None = None
+        self._by_label: dict[bool, Index[tuple[str | None, str, str | None]]] = {}
 
     def become(self, other: "View") -> None:
         """For a kind that had to be looked up first. Nobody has subscribed yet."""
@@ -31,17 +33,47 @@ class View:
         for store in self._stores.values() if namespace is None else [self._store(namespace)]:
             yield from store.items(namespace)
 
+    def select(self, selector: Selector, namespace: str | None = None) -> list[tuple[Key, Entry]]:
+        if not selector.needs:
+            held: Iterable[tuple[Key, Entry]] = self.items(namespace)
+        else:
+            if namespace is not None:
+                self._store(namespace)  # raises for one that is not cached
+            is_everywhere = namespace is None
+            if (index := self._by_label.get(is_everywhere)) is None:
+                index = self._by_label[is_everywhere] = self._indexed(
+                    lambda key, entry: (
+                        (None if is_everywhere else key.namespace, *label)
+                        for label in labels_in(entry.labels)
+                    )
+                )
+            rarest = min(
+                ([(namespace, *label) for label in need] for need in selector.needs), key=index.count
+            )
+            held = self._entries(key for label in rarest for key in index.find(label))
+        return [(key, entry) for key, entry in held if not selector or selector.matches(entry.labels)]
+
     def controlled_by(self, uid: str) -> list[tuple[Key, Entry]]:
-        if self._by_controller is None:  # built on first use: most operators never ask
-            index = self._by_controller = Index()
+        if self._by_controller is None:
+            self._by_controller = self._indexed(
+                lambda _, entry: [entry.controller.uid] if entry.controller else []
+            )
+        return self._entries(self._by_controller.find(uid))
 
-            def file(key: Key, old: Entry | None, new: Entry | None) -> None:
-                index.file(key, [new.controller.uid] if new and new.controller else [])
+    def _entries(self, keys: Iterable[Key]) -> list[tuple[Key, Entry]]:
+        return [(key, entry) for key in keys if (entry := self.get(key))]
 
-            for key, entry in self.items():
-                file(key, None, entry)
-            self.subscribe(file)
-        return [(key, child) for key in self._by_controller.find(uid) if (child := self.get(key))]
+    def _indexed(self, values_of: Callable[[Key, Entry], Iterable[V]]) -> Index[V]:
+        """An index that follows the cache. Each is built on first use, since most operators never ask."""
+        index: Index[V] = Index()
+
+        def file(key: Key, old: Entry | None, new: Entry | None) -> None:
+            index.file(key, values_of(key, new) if new else ())
+
+        for key, entry in self.items():
+            file(key, None, entry)
+        self.subscribe(file)
+        return index
 
     def subscribe(self, listener: Listener) -> None:
         for store in self._stores.values():

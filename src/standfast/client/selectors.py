@@ -3,11 +3,20 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Union
 
+from standfast.kinds._model import Model
+from standfast.kinds._wire import plain
 from standfast.support.errors import UsageError
 
-Labels = str | Mapping[str, str]
+if TYPE_CHECKING:
+    from standfast.kinds.meta_v1 import LabelSelector
 
+Labels = Union[str, Mapping[str, str], "LabelSelector"]
+Label = tuple[str, str | None]
+"""A key with its value, or with `None` for any."""
+
+_SELECTOR_PARTS = frozenset({"matchLabels", "matchExpressions"})
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = rf"(?:[a-z0-9][-a-z0-9.]{{0,252}}/)?{_NAME}"
 _VALUE = rf"(?:{_NAME})?"
@@ -43,14 +52,17 @@ class Selector:
 
     @classmethod
     def parse(cls, labels: Labels | None) -> "Selector":
-        """Takes kubectl's syntax, or a mapping of labels that must all be present."""
-        if isinstance(labels, Mapping):
+        """Takes kubectl's syntax, a mapping of labels that must all be present, or a `LabelSelector`."""
+        # By its shape, since each class that is generated from a CRD brings a selector class of its own.
+        if isinstance(labels, Model) or (isinstance(labels, Mapping) and _is_selector(labels)):
+            requirements = _of_selector(plain(labels))
+        elif isinstance(labels, Mapping):
             requirements = [_equals(key, value) for key, value in labels.items()]
         elif isinstance(labels, str | None):
             terms = _TERM.findall(labels) if labels and labels.strip() else []
             requirements = [_parse_term(term.strip()) for term in terms]
         else:
-            raise UsageError(f'labels must be a dict or a selector such as "app=web", not {labels!r}.')
+            raise _not_labels(labels)
         return cls(tuple(sorted(set(requirements))))
 
     def __and__(self, other: "Selector") -> "Selector":
@@ -66,11 +78,51 @@ class Selector:
     def keys(self) -> tuple[str, ...]:
         return tuple(requirement.key for requirement in self.requirements)
 
+    @property
+    def needs(self) -> list[list[Label]]:
+        """For looking up in an index: what matches has one label of each of these lists."""
+        wanted = [each for each in self.requirements if not each.negated]
+        return [[(each.key, value) for value in each.values or [None]] for each in wanted]
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(requirement.matches(labels) for requirement in self.requirements)
 
 
 EVERYTHING = Selector()
+
+
+def labels_in(labels: Mapping[str, str]) -> list[Label]:
+    """All that an object with these labels is found under."""
+    return [*labels.items(), *((key, None) for key in labels)]
+
+
+def _not_labels(labels: object) -> UsageError:
+    return UsageError(f'labels must be a dict, a LabelSelector or text such as "app=web", not {labels!r}.')
+
+
+def _is_selector(labels: Mapping[str, object]) -> bool:
+    return any(not isinstance(labels.get(part, ""), str) for part in _SELECTOR_PARTS)
+
+
+def _of_selector(selector: Mapping[str, Any]) -> list[_Requirement]:
+    if selector.keys() - _SELECTOR_PARTS:
+        raise _not_labels(selector)
+    return [
+        *(_equals(key, value) for key, value in (selector.get("matchLabels") or {}).items()),
+        *map(_of_expression, selector.get("matchExpressions") or ()),
+    ]
+
+
+def _of_expression(expression: Mapping[str, Any]) -> _Requirement:
+    key, operator, values = expression.get("key"), expression.get("operator"), expression.get("values") or ()
+    if operator not in (("In", "NotIn") if values else ("Exists", "DoesNotExist")):
+        raise UsageError(
+            f"The label selector cannot use {operator!r} on {key!r}. In and NotIn need values, and Exists "
+            "and DoesNotExist take none."
+        )
+    for value in values or [""]:
+        _equals(key, value)
+    return _Requirement(str(key), tuple(sorted(set(values))), negated=operator in ("NotIn", "DoesNotExist"))
 
 
 def _equals(key: object, value: object) -> _Requirement:
