@@ -10,18 +10,27 @@ from standfast.support.redaction import redact
 # The message of the policy that admits an operator's writes from its leader alone.
 FENCE_MESSAGE = "standfast fence: this Pod does not hold the Lease"
 
+_OWNER_CHECKS = (
+    "This cluster checks who may set owner references, and `standfast manifests` prints the rights."
+)
+
 _STORAGE_TROUBLE = re.compile(
     "etcd|rpc error|timed? ?out|deadline|cancel|connection|could not be completed", re.IGNORECASE
 )
 
-# Server-side apply reports a body that does not fit the schema as an internal error.
+# The server reports these as internal errors, though no retry can help and nothing was stored.
 _MISFIT = re.compile(
     "failed to create typed patch object|failed to convert new object .* unable to convert unstructured"
 )
+_DROPPED_VERSION = re.compile("request to convert CR to an invalid group/version")
+_TOO_LARGE = re.compile("etcdserver: request is too large|ResourceExhausted .* larger than max")
+_OUT_OF_SPACE = re.compile("etcdserver: mvcc: database space exceeded")
 
 
 class ApiError(StandfastError):
     """A request failed. `status` is the HTTP status, or 0 where no answer came."""
+
+    _refusal: "Refusal | None" = None
 
     def __init__(self, message: str, *, status: int = 0) -> None:
         super().__init__(redact(message))
@@ -62,8 +71,17 @@ class Unavailable(ApiError):
     retry_after: float = 0.0
 
 
+class Cause(msgspec.Struct):
+    """One of the faults that validation found."""
+
+    reason: str = ""
+    message: str = ""
+    field: str = ""
+
+
 class _Details(msgspec.Struct, rename="camel"):
     name: str = ""
+    causes: tuple[Cause, ...] = ()
     retry_after_seconds: int = 0
 
 
@@ -90,8 +108,19 @@ class Refusal(msgspec.Struct):
         """Whether the refused write can no longer land. After a timeout inside the server, it can."""
         if self.code < 500:
             return self.code >= 300
+        if self.is_too_large or _OUT_OF_SPACE.search(self.message):
+            return True
         before_storage = "calling webhook" in self.message or not _STORAGE_TROUBLE.search(self.message)
         return self.kind == "Status" and self.code in (500, 503) and before_storage
+
+    @property
+    def is_too_large(self) -> bool:
+        return self.code == 500 and _TOO_LARGE.search(self.message) is not None
+
+    @property
+    def is_for_dropped_version(self) -> bool:
+        """An entry of the object's `managedFields` names a version that its CRD no longer has."""
+        return self.code == 500 and _DROPPED_VERSION.search(self.message) is not None
 
     @property
     def is_by_fence(self) -> bool:
@@ -102,6 +131,7 @@ class Refusal(msgspec.Struct):
         said = self._without_values() if about_secret else self.message
         cls, advice = self._classify()
         error = cls(f"Cannot {action}: {said or f'HTTP {self.code}'}{advice}", status=self.code)
+        error._refusal = self
         if isinstance(error, Unavailable):
             error.retry_after = self.details.retry_after_seconds
         return error
@@ -110,6 +140,10 @@ class Refusal(msgspec.Struct):
         match self.code:
             case 401:
                 return Forbidden, ". The server refuses the credentials: log in again, or renew the token."
+            case 403 if "cannot set an ownerRef on a resource you can't delete" in self.message:
+                return Forbidden, f". Grant `delete` on that kind. {_OWNER_CHECKS}"
+            case 403 if "cannot set blockOwnerDeletion if" in self.message:
+                return Forbidden, f". Grant `update` on the `finalizers` of the owner's kind. {_OWNER_CHECKS}"
             case 403 if " cannot " in self.message:
                 return Forbidden, ". Grant that verb in a Role or ClusterRole bound to this user."
             case 403:
@@ -129,7 +163,9 @@ class Refusal(msgspec.Struct):
                 return Expired, ""
             case 504 if "Too large resource version" in self.message:
                 return Expired, ""
-            case 500 if _MISFIT.search(self.message):
+            case 500 if self.is_too_large:
+                return Invalid, ". By default, etcd stores no object that is larger than 1.5 MiB."
+            case 500 if _MISFIT.search(self.message) or self.is_for_dropped_version:
                 return Invalid, ""
             case code if code in (408, 429) or code >= 500:
                 return Unavailable, ""
@@ -142,3 +178,8 @@ class Refusal(msgspec.Struct):
         return re.sub(
             r"(Invalid value|\bgot\b|[{&]).*", r"\1 [withheld]", self.message, count=1, flags=re.DOTALL
         )
+
+
+def refusal_of(error: BaseException) -> Refusal:
+    """What the server said, to decide by. It may hold secrets, so only the error's own text is shown."""
+    return (error._refusal if isinstance(error, ApiError) else None) or Refusal()

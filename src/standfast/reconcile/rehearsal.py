@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from standfast.client.errors import ApiError, Forbidden, Invalid, NotFound
+from standfast.client.errors import ApiError, Forbidden, Invalid, NotFound, refusal_of
 from standfast.client.manifests import Manifest
 from standfast.kinds._wire import to_manifest
 from standfast.reconcile.children import Children
 from standfast.reconcile.outcomes import Stalled
 
 # The server refuses even a dry run of what refers to one of these before it exists.
-_PREREQUISITES = ("Namespace", "ServiceAccount", "Role", "ClusterRole", "PriorityClass")
+_PREREQUISITES = ("Namespace", "ServiceAccount", "Role", "ClusterRole", "PriorityClass", "RuntimeClass")
 
 
 async def rehearse(children: Children, objects: Sequence[Manifest], *, adopt: bool) -> None:
@@ -38,8 +38,9 @@ async def rehearse(children: Children, objects: Sequence[Manifest], *, adopt: bo
 
 def _lacks(error: Exception, obj: Manifest) -> bool:
     manifest = to_manifest(obj)
-    return manifest["kind"] in _PREREQUISITES and f'"{manifest["metadata"].get("name")}" not found' in str(
-        error
+    name, said = manifest["metadata"].get("name"), refusal_of(error).message
+    return manifest["kind"] in _PREREQUISITES and (
+        f'"{name}" not found' in said or f"no {manifest['kind']} with name {name} was found" in said
     )
 
 

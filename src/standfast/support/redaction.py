@@ -6,6 +6,7 @@ Values are noted where they enter the process, and struck from text where it lea
 import base64
 import threading
 from collections import OrderedDict
+from collections.abc import Callable
 
 MASK = "[redacted]"
 # Masking "true" or "5432" would garble every message, and so give the value away.
@@ -34,12 +35,13 @@ def note_secret(value: str | bytes) -> None:
             _characters -= len(_spellings.popitem(last=False)[0])
 
 
-def redact(text: str) -> str:
+def redact(text: str, *, spare: Callable[[str], object] = lambda spelling: False) -> str:
     with _lock:
         known = list(_spellings.values())
     found = [spelling for spellings in known for spelling in spellings if spelling in text]
     for spelling in sorted(found, key=len, reverse=True):
-        text = text.replace(spelling, MASK)
+        if not spare(spelling):
+            text = text.replace(spelling, MASK)
     return text
 
 
