@@ -245,8 +245,10 @@ async def test_the_real_crd_accepts_the_example(real_crd, run, client, says):
     for manifest in printed:
         assert (await client.create(manifest, dry_run=True))["spec"] == manifest["spec"]
     kind = kind_named("machineconfiguration.openshift.io/v1/MachineConfig")
+    given = yaml.safe_load((example / "config.yaml").read_text())
+    await client.delete(given)  # another test's copy would be Ready already
     async with run(operator_for(example)):
-        await says(yaml.safe_load((example / "config.yaml").read_text()))
+        await says(given)
     stored = await client.list(kind, all_namespaces=True)
     assert [each.metadata.name for each in stored] == [each["metadata"]["name"] for each in printed]
     assert printed[2]["spec"]["config"]["storage"]["files"][0]["mode"] == 384
