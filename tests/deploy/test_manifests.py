@@ -165,8 +165,8 @@ def test_rbac_grants_what_is_declared_and_no_more():
     )(handler)
     assert rights(operator, Placement("home", is_namespaced=True)) == {
         ("ClusterRole", "nodes"): "list watch patch",
-        ("Role", "configmaps"): "get list watch create patch",
-        ("Role", "secrets"): "get create patch",
+        ("Role", "configmaps"): "get list watch create patch delete",
+        ("Role", "secrets"): "get create patch delete",
         ("Role", "widgets"): "get list watch",
         ("Role", "widgets/status"): "patch",
         ("Role", "widgets/finalizers"): "update",

@@ -71,7 +71,7 @@ async def test_a_refusal_ends_as_soon_as_the_obstacle_goes(client, run, operator
         await settled(client)
 
 
-@pytest.mark.parametrize("unseen", ["created", "replaced", "orphaned"])
+@pytest.mark.parametrize("unseen", ["created", "replaced", "given away"])
 async def test_a_lagging_cache_does_not_let_apply_take_a_foreign_object(
     client, run, operator, proxy, lag, unseen
 ):
@@ -80,8 +80,9 @@ async def test_a_lagging_cache_does_not_let_apply_take_a_foreign_object(
     async with run(operator, proxy.kubeconfig):
         await settled(client)
         lag.hold("configmaps")
-        if unseen == "orphaned":
-            theirs = await client.patch(ConfigMap, "one", {"metadata": {"ownerReferences": None}})
+        if unseen == "given away":
+            heir = [reference_to(await client.create(config_map("heir")))]
+            theirs = await client.patch(ConfigMap, "one", {"metadata": {"ownerReferences": heir}})
         else:
             await client.delete(ConfigMap, "one")
             theirs = await client.create(config_map("one", text="theirs"))

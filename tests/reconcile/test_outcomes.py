@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import itertools
 import threading
 import time
@@ -11,9 +12,9 @@ import pytest
 
 from standfast import Resource, Stalled, Waiting
 from standfast.kinds import ObjectMeta
-from standfast.kinds.core_v1 import Secret
+from standfast.kinds.core_v1 import ConfigMap, Namespace, Secret
 from tests.harness.in_process import settled
-from tests.harness.widgets import Widget, ready_of, widget
+from tests.harness.widgets import ClusterWidget, Widget, WidgetSpec, ready_of, widget
 from tests.reconcile.steps import barrier, edit, events, until
 
 
@@ -220,3 +221,63 @@ async def test_a_secrets_data_reaches_no_condition_or_event(client, run, operato
 
 class Unread(Resource, group="", version="v1", kind="Secret"):
     """A Secret whose data this process does not take note of."""
+
+
+async def test_handlers_that_swallow_their_timeout_hold_back_only_themselves(client, run, operator, caplog):
+    release, passes = asyncio.Event(), []
+
+    @operator.reconcile(Widget, timeout=0.05, workers=2)
+    async def handle(obj, ctx):
+        passes.append(obj.metadata.name)
+        while obj.spec.text and not release.is_set():
+            with contextlib.suppress(BaseException):
+                await release.wait()
+
+    async with run(operator):
+        try:
+            for name in "ab":
+                await client.create(widget(name, text="stubborn"))
+            for name in "ab":
+                await settled(client, name, "Timeout", timeout=10)
+            await barrier(client)
+            assert (passes.count("a"), passes.count("b")) == (1, 1)
+            assert {each.subject["name"] for each in caplog.records if "runs on" in each.message} == {
+                "a",
+                "b",
+            }
+        finally:
+            release.set()
+        await settled(client, "a")
+
+
+@pytest.mark.parametrize("error", [SystemExit(3), KeyboardInterrupt()], ids=repr)
+@pytest.mark.parametrize("way", ["gather", "group"])
+async def test_an_exit_in_a_task_of_the_handler_fails_only_its_pass(client, run, operator, way, error):
+    @operator.reconcile(Widget)
+    async def handle(obj, ctx):
+        await (asyncio.gather(raising(error)) if way == "gather" else in_a_task_group(error))
+
+    await client.create(widget())
+    async with run(operator):
+        assert type(error).__name__ in ready_of(await settled(client, reason="Error")).message
+
+
+async def test_a_secret_that_is_a_common_word_changes_no_decision(client, namespace, run, operator):
+    tenant = f"{namespace}-tenant"
+
+    @operator.reconcile(ClusterWidget, reads=[Secret], labels={"test": namespace})
+    async def handle(obj, ctx):
+        ctx.get(Secret, "login", namespace=namespace)
+        settings = ConfigMap(metadata=ObjectMeta(name="settings", namespace=tenant))
+        await ctx.apply_all([Namespace(metadata=ObjectMeta(name=tenant)), settings])
+        raise Waiting("DatabaseMissing", f"No server answers {tenant}.")
+
+    login = Secret(metadata=ObjectMeta(name="login"), string_data={"user": tenant, "role": "Database"})
+    await client.create(login)
+    metadata = ObjectMeta(name=namespace, labels={"test": namespace})
+    owner = await client.create(ClusterWidget(metadata=metadata, spec=WidgetSpec()))
+    async with run(operator):
+        ready = ready_of(await settled(client, namespace, "DatabaseMissing", ClusterWidget, timeout=10))
+    await client.delete(owner)
+    assert ready.message == "No server answers [redacted]."
+    assert await client.get(ConfigMap, "settings", namespace=tenant)

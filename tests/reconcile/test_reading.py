@@ -5,6 +5,8 @@ import pytest
 from standfast import Ref
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap, Secret
+from standfast.kinds.meta_v1 import LabelSelector, LabelSelectorRequirement
+from standfast.support.errors import UsageError
 from tests.harness.in_process import settled
 from tests.harness.widgets import Widget, ready_of, widget
 from tests.reconcile.steps import barrier, config_map, edit, once, reference_to, until
@@ -165,3 +167,45 @@ async def test_a_reference_from_another_namespace_makes_no_child(client, run, op
     async with run(operator, namespaces=[namespace, "default"]):
         assert (await settled(client)).status.length == 0
     await client.delete(stray)
+
+
+def expression(key, operator, *values):
+    return LabelSelectorRequirement(key=key, operator=operator, values=list(values) or None)
+
+
+SELECTORS = [
+    (LabelSelector(), "abc"),
+    (LabelSelector(match_labels={"tier": "web"}), "a"),
+    (LabelSelector(match_expressions=[expression("tier", "In", "web", "db")]), "ab"),
+    (LabelSelector(match_expressions=[expression("tier", "NotIn", "web")]), "bc"),
+    (LabelSelector(match_labels={"tier": "db"}, match_expressions=[expression("tier", "Exists")]), "b"),
+    ({"matchExpressions": [{"key": "tier", "operator": "DoesNotExist"}]}, "c"),
+]
+
+
+@pytest.mark.parametrize(("selector", "names"), SELECTORS, ids=[names for _, names in SELECTORS])
+async def test_a_label_selector_serves_wherever_labels_do(client, run, operator, selector, names):
+    def listed(found):
+        return "".join(each.metadata.name for each in found)
+
+    @operator.reconcile(Widget, watches=[Ref(ConfigMap, labels=lambda obj: selector)])
+    async def handle(obj, ctx):
+        obj.status.served_by = listed(ctx.list(ConfigMap, labels=selector))
+
+    await client.create(widget())
+    async with run(operator):
+        await settled(client)
+        for name, labels in (("a", {"tier": "web"}), ("b", {"tier": "db"}), ("c", {})):
+            await client.create(ConfigMap(metadata=ObjectMeta(name=name, labels=labels)))
+        await once(client, Widget, "one", lambda obj: obj.status.served_by == names)
+        assert listed(await client.list(ConfigMap, labels=selector)) == names
+        await client.delete(ConfigMap, names[0])
+        await once(client, Widget, "one", lambda obj: obj.status.served_by == names[1:])
+
+
+@pytest.mark.parametrize(
+    "wrong", [expression("a", "In"), expression("a", "Exists", "b"), expression("a", "Gt", "1")]
+)
+async def test_a_wrong_expression_is_refused_with_the_fix(client, wrong):
+    with pytest.raises(UsageError, match="In and NotIn need values"):
+        await client.list(ConfigMap, labels=LabelSelector(match_expressions=[wrong]))

@@ -1,5 +1,6 @@
 """What is written to the status, and what is left alone."""
 
+import re
 from typing import Annotated
 
 import msgspec
@@ -10,6 +11,7 @@ from standfast.deploy.crds import crd_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import Condition, ObjectMeta
 from standfast.kinds.core_v1 import Container, Pod, PodSpec
+from tests.harness.crds import temporary_crds
 from tests.harness.in_process import settled
 from tests.harness.widgets import GROUP, Widget, WidgetSpec, ready_of, widget
 from tests.reconcile.steps import Gate, barrier, conditions_of, edit, events, once, until
@@ -263,3 +265,87 @@ async def test_an_object_that_does_not_fit_is_reported_and_the_others_are_served
             await client.create(widget(script, script=script))
             assert "/one does not fit" in ready_of(await settled(client, script, "Error")).message
         await edit(client, text="fit")
+
+
+class Inner(Model):
+    step: int = 0
+
+
+class NestedStatus(Status):
+    step: int = 0
+    other: int = 0
+    inner: Inner = Inner()
+
+
+class Nested(Resource, group=GROUP, version="v1"):
+    status: NestedStatus
+
+
+@pytest.mark.parametrize(
+    ("way", "right"),
+    [("fields", (0, 1, 0)), ("whole", (0, 0, 0)), ("earlier", (1, 1, 1)), ("never", (1, 1, 1))],
+)
+async def test_an_assignment_counts_against_the_handlers_own_patch(client, run, operator, way, right):
+    gate = Gate()
+
+    @operator.reconcile(Nested)
+    async def handle(obj, ctx):
+        if gate.reached.is_set():
+            return
+        gate.reached.set()
+        if way == "earlier":
+            obj.status.step = 0
+        patch = {"status": {"step": 1, "other": 1, "inner": {"step": 1}}}
+        await ctx.client.patch(Nested, "one", patch, subresource="status")
+        if way == "fields":
+            obj.status.step = obj.status.inner.step = 0
+        elif way == "whole":
+            obj.status = NestedStatus()
+
+    await install_crds(client, [crd_for(Nested)])
+    await client.apply(Nested(metadata=ObjectMeta(name="one")))
+    async with run(operator):
+        status = (await settled(client, kind=Nested)).status
+    assert (status.step, status.other, status.inner.step) == right
+
+
+async def test_a_field_that_the_crd_gains_later_is_written_at_the_next_resync(
+    client, namespace, run, operator
+):
+    class NewStatus(Status):
+        colour: str = ""
+
+    class Old(Resource, group=f"{namespace}.example", version="v1", kind="Late"):
+        status: Status
+
+    class New(Resource, group=f"{namespace}.example", version="v1", kind="Late"):
+        status: NewStatus
+
+    passes = []
+
+    @operator.reconcile(New, resync=0.1)
+    async def handle(obj, ctx):
+        passes.append(obj)
+        obj.status.colour = "red"
+
+    async with temporary_crds(client, [crd_for(Old)]):
+        await client.apply(Old(metadata=ObjectMeta(name="one")))
+        async with run(operator):
+            await until(lambda: len(passes) > 3)
+            await install_crds(client, [crd_for(New)])
+            await once(client, New, "one", lambda obj: obj.status.colour == "red")
+
+
+@pytest.mark.parametrize("size", [1_800_000, 2_500_000, 3_500_000], ids=["etcd", "gRPC", "API server"])
+async def test_a_status_that_is_too_large_is_a_plain_refusal(client, run, operator, size):
+    @operator.reconcile(Widget)
+    async def handle(obj, ctx):
+        obj.status.served_by = "x" * size if obj.spec.text else "fine"
+
+    await client.create(widget())
+    async with run(operator) as replica:
+        await settled(client)
+        obj = await edit(client, reason="Error", text="large")
+        assert not replica._election._term.fence.doubt_until  # which would keep the lock from being released
+    assert re.search("too large|larger than", ready_of(obj).message)
+    assert obj.status.served_by == "fine"

@@ -84,8 +84,8 @@ def _for_work(declared: Declarations, placement: Placement) -> Iterator[_Right]:
             yield on(kind, "patch", "/status")
         if each.owns:
             yield on(kind, "update", "/finalizers")  # to block the owner's deletion, where that is checked
-        for child in map(kind_of, each.owns):
-            yield on(child, "get create patch delete" if each.prune else "get create patch")
+        for child in map(kind_of, each.owns):  # `delete` also lets it set an owner, where that is checked
+            yield on(child, "get create patch delete")
         # Events about an object that has no namespace go to `default`.
         yield _Right(served if kind.namespaced else "default", "events.k8s.io", "events", ["create", "patch"])
     for kind in declared.cached_kinds:

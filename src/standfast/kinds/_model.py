@@ -10,6 +10,8 @@ from typing import Any, dataclass_transform
 
 import msgspec
 
+from standfast.kinds._assignments import on_assignment
+
 _Field = type(msgspec.field())
 
 
@@ -79,3 +81,10 @@ class Model(msgspec.Struct, metaclass=ModelMeta, rename="camel", repr_omit_defau
     `None` is left out of the JSON, while `0`, `False`, `[]` and `{}` are sent. Give an irregular wire
     name with `msgspec.field(name="podIP")`.
     """
+
+    if not typing.TYPE_CHECKING:  # or a type checker would accept any name
+
+        def __setattr__(self, name: str, value: object) -> None:
+            super().__setattr__(name, value)
+            if note := on_assignment.get():
+                note(self, name)

@@ -1,20 +1,63 @@
 """Telling, without asking the server, that a server-side apply would change nothing."""
 
 import re
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 
+from standfast.kinds._groups import BUILT_IN_GROUPS
 from standfast.kinds._wire import Json
+from standfast.reconcile.fields import Path, applied_entry, has_key
 
 _ADDRESS = ("name", "namespace")  # never listed among a manager's fields
+_NORMALISED_GROUPS = frozenset(BUILT_IN_GROUPS) - {
+    "apiextensions.k8s.io",
+    "resource.k8s.io",
+}  # these hold any JSON
 
-# Where the server fills in defaults within a value that is owned as a whole, by the field they lie under.
+
+def _table(**fields: str) -> dict[str, frozenset[str]]:
+    return {under: frozenset(names.split()) for under, names in fields.items()}
+
+
+# The tables below are about built-in kinds, and go by the field that a value lies under.
+
+_CONTAINER = "imagePullPolicy terminationMessagePath terminationMessagePolicy"
+_PROBE = "timeoutSeconds periodSeconds successThreshold failureThreshold"
+# Given as "", 0 or [], these count as not given, and the server or a controller picks a value.
+_PICKED = _table(
+    spec="clusterIP clusterIPs concurrencyPolicy dnsPolicy externalTrafficPolicy healthCheckNodePort "
+    "ipFamilies nodeName persistentVolumeReclaimPolicy podManagementPolicy policyTypes priorityClassName "
+    "restartPolicy schedulerName serviceAccount serviceAccountName sessionAffinity type volumeName",
+    containers=_CONTAINER,
+    initContainers=_CONTAINER,
+    livenessProbe=_PROBE,
+    readinessProbe=_PROBE,
+    startupProbe=_PROBE,
+    ports="hostPort nodePort protocol targetPort",
+    httpGet="path scheme",
+    fieldRef="apiVersion",
+    image="pullPolicy",
+    strategy="type",
+    updateStrategy="type",
+    persistentVolumeClaimRetentionPolicy="whenDeleted whenScaled",
+    roleRef="apiGroup",
+    subjects="apiGroup",
+) | {"": frozenset({"type"})}
+# Given as {}, these leave the same trace as a value that is owned as a whole, but others may add to them.
+_OPEN = {"metadata", "annotations", "labels", "data", "spec", "resources", "securityContext", "emptyDir"}
+_OPEN |= {"strategy", "updateStrategy", "rollingUpdate", "persistentVolumeClaimRetentionPolicy", "behavior"}
+_MAY_BE_UNSET = re.compile(rb'null|:(""|0[,}]|\[\])')
+
+# The rest matter within a value that is owned as a whole. There the server fills in these defaults ...
+_MATCH: Json = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
 _DEFAULTS: dict[str, Json] = {
     "fieldRef": {"apiVersion": "v1"},
     "resourceFieldRef": {"divisor": "0"},
-    "ports": {"protocol": "TCP"},
+    "ports": {"protocol": "TCP", "name": ""},
+    "endpoints": {"conditions": {}},
     "roleRef": {"apiGroup": "rbac.authorization.k8s.io"},
     "subjects": {"apiGroup": "rbac.authorization.k8s.io"},
     "serviceAccountToken": {"expirationSeconds": 3600},
@@ -24,10 +67,40 @@ _DEFAULTS: dict[str, Json] = {
         "status": {"phase": "Pending"},
     },
     "spec": {"volumeMode": "Filesystem"},
+    "onPodConditions": {"status": "True"},
+    "rules": {"scope": "*"},
+    "resourceRules": {"scope": "*"},
+    "excludeResourceRules": {"scope": "*"},
+    "matchConstraints": _MATCH,
+    "matchResources": _MATCH,
 }
-_WITH_PLAIN_STRINGS = ("subjects", "tolerations")  # in these, "" is the same as absent
-_QUANTITY_MAPS = frozenset({"limits", "requests", "hard", "capacity", "overhead", "max", "min"})
-_QUANTITY = re.compile(r"([0-9]{0,20}\.?[0-9]{1,20})(m|k|M|G|T|P|Ki|Mi|Gi|Ti|Pi|)")
+# ... and stores no "" or 0 in these fields, nor any empty map.
+_NEVER_EMPTY = _table(
+    tolerations="effect key operator value",
+    subjects="namespace",
+    envFrom="prefix",
+    resourceFieldRef="containerName",
+    serviceAccountToken="audience",
+    rules="host",
+    tls="secretName",
+    paths="path",
+    port="name number",
+    spec="volumeName",
+    metadata="name namespace",
+    scaleTargetRef="apiVersion",
+    validations="message messageExpression",
+)
+_QUANTITY_MAPS = {"limits", "requests", "hard", "capacity", "overhead", "podFixed"}
+_QUANTITY_MAPS |= {"max", "min", "default", "defaultRequest", "maxLimitRequestRatio"}  # of a LimitRange
+_MAPS = _QUANTITY_MAPS | {"annotations", "labels", "matchLabels"}
+_QUANTITIES = _table(
+    emptyDir="sizeLimit",
+    resourceFieldRef="divisor",
+    target="averageValue value",
+    scaleUp="tolerance",
+    scaleDown="tolerance",
+)
+_QUANTITY = re.compile(r"\+?([0-9]{0,20}\.?[0-9]{1,20})(m|k|M|G|T|P|Ki|Mi|Gi|Ti|Pi|)")
 _SCALES: dict[str, Decimal | int] = {"m": Decimal("0.001"), "": 1}
 _SCALES |= {unit: 1000**power for power, unit in enumerate(["k", "M", "G", "T", "P"], 1)}
 _SCALES |= {unit: 1024**power for power, unit in enumerate(["Ki", "Mi", "Gi", "Ti", "Pi"], 1)}
@@ -38,32 +111,43 @@ def is_applied(body: Json, live: Json, field_manager: str) -> bool:
 
     It errs towards False, which costs a needless write and nothing else. Bodies come `without_nulls`.
     """
-    for entry in live["metadata"].get("managedFields") or ():
-        if (entry.get("manager"), entry.get("operation")) == (field_manager, "Apply") and (
-            entry.get("apiVersion") == body["apiVersion"] and not entry.get("subresource")
-        ):
-            given = {key: value for key, value in body.items() if key not in ("apiVersion", "kind")}
-            given["metadata"] = {key: value for key, value in body["metadata"].items() if key not in _ADDRESS}
-            if not given["metadata"]:
-                del given["metadata"]
-            return _Comparison(_is_built_in(body)).holds_map(given, live, entry.get("fieldsV1") or {}, "")
-    return False
+    entry = applied_entry(live, field_manager, body["apiVersion"])
+    if entry is None:
+        return False
+    given = {key: value for key, value in body.items() if key not in ("apiVersion", "kind")}
+    given["metadata"] = {key: value for key, value in body["metadata"].items() if key not in _ADDRESS}
+    if not given["metadata"]:
+        del given["metadata"]
+    return _Comparison(is_built_in(body)).holds_map(given, live, entry.get("fieldsV1") or {}, "")
+
+
+def differing_fields(body: Json, live: Json) -> Iterator[Path]:
+    """Where `live` does not hold a value of `body`, whoever owns it."""
+    return _Comparison(is_built_in(body)).differences(body, live, (), "")
 
 
 def without_nulls(body: Json) -> Json:
-    """In a built-in kind, an applied null leaves the same trace as a 0 or False that is not stored."""
+    """Leaves out of a built-in kind what means "not given": nulls, and zeros that the server replaces.
 
-    def strip(value: Any) -> Any:
+    Applied, they would leave a trace that cannot be told from that of a value.
+    """
+
+    def strip(value: Any, under: str) -> Any:
         if isinstance(value, dict):
-            return {key: strip(each) for key, each in value.items() if each is not None}
-        return [strip(each) for each in value] if isinstance(value, list) else value
+            picked = _PICKED.get(under, ())
+            return {
+                key: strip(each, key)
+                for key, each in value.items()
+                if each is not None and (each or key not in picked)
+            }
+        return [strip(each, under) for each in value] if isinstance(value, list) else value
 
-    return strip(body) if _is_built_in(body) and b"null" in msgspec.json.encode(body) else body
+    return strip(body, "") if is_built_in(body) and _MAY_BE_UNSET.search(msgspec.json.encode(body)) else body
 
 
-def _is_built_in(body: Json) -> bool:
+def is_built_in(body: Json) -> bool:
     group = body["apiVersion"].rpartition("/")[0]
-    return "." not in group or group in ("networking.k8s.io", "rbac.authorization.k8s.io")
+    return "." not in group or group in _NORMALISED_GROUPS
 
 
 class _Comparison:
@@ -75,7 +159,7 @@ class _Comparison:
 
     def holds(self, given: Any, live: Any, owned: Json, under: str) -> bool:
         if not owned.keys() - {"."}:
-            return self._same(given, live, under)
+            return (given == {} and self._normalised and under in _OPEN) or self._same(given, live, under)
         if isinstance(given, dict):
             return self.holds_map(given, live if isinstance(live, dict) else {}, owned, under)
         if isinstance(given, list) and isinstance(live, list):
@@ -92,7 +176,7 @@ class _Comparison:
                 if value != [] or live.get(key, [] if self._normalised else None) != []:
                     return False
             elif not (
-                self._same_quantity(value, live.get(key), under)
+                self._same_quantity(key, value, live.get(key), under)
                 or self.holds(value, live.get(key), fields, key)
             ):
                 return False
@@ -104,21 +188,26 @@ class _Comparison:
             return False
         positions = []
         for value in given:
-            found = [(key, fields) for key, fields in items if self._has_key(value, key, under)]
+            found = [(key, fields) for key, fields in items if has_key(value, key)]
             if len(found) != 1:
                 return False
             key, fields = found[0]
-            places = [at for at, each in enumerate(live) if self._has_key(each, key, under)]
+            places = [at for at, each in enumerate(live) if has_key(each, key)]
             if len(places) != 1 or not self.holds(value, live[places[0]], fields, under):
                 return False
             positions += places
         return positions == sorted(set(positions))  # order matters, as in `env`
 
-    def _has_key(self, item: Any, key: Any, under: str) -> bool:
-        if not isinstance(key, dict) or not isinstance(item, dict):
-            return bool(item == key)
-        defaults = _DEFAULTS.get(under, {})
-        return all(item.get(field, defaults.get(field)) == value for field, value in key.items())
+    def differences(self, given: Any, live: Any, path: Path, under: str) -> Iterator[Path]:
+        if isinstance(given, dict) and isinstance(live, dict):
+            for key, value in given.items():
+                if not self._same_field(key, value, live, under) and (value or key in live):
+                    yield from self.differences(value, live.get(key), (*path, key), key)
+        elif isinstance(given, list) and isinstance(live, list) and len(given) == len(live):
+            for at, items in enumerate(zip(given, live, strict=True)):
+                yield from self.differences(*items, (*path, at), under)
+        elif given != live:
+            yield path
 
     def _same(self, given: Any, live: Any, under: str) -> bool:
         """For a value that is owned as a whole, so that anything extra in it would be removed."""
@@ -140,14 +229,14 @@ class _Comparison:
     def _same_field(self, key: str, given: Any, live: Json, under: str) -> bool:
         if key not in live:
             # An absent field may be one that was never set: 0 and False can differ from that.
-            is_dropped = given == [] or (given == "" and under in _WITH_PLAIN_STRINGS)
+            is_dropped = given == [] or (not given and (key in _MAPS or key in _NEVER_EMPTY.get(under, ())))
             return given is None or (self._normalised and is_dropped)
         if (under, key) == ("volumeClaimTemplates", "status") and not given:
             return True
-        return self._same_quantity(given, live[key], under) or self._same(given, live[key], key)
+        return self._same_quantity(key, given, live[key], under) or self._same(given, live[key], key)
 
-    def _same_quantity(self, given: Any, live: Any, under: str) -> bool:
-        if not self._normalised or under not in _QUANTITY_MAPS:
+    def _same_quantity(self, key: str, given: Any, live: Any, under: str) -> bool:
+        if not self._normalised or not (under in _QUANTITY_MAPS or key in _QUANTITIES.get(under, ())):
             return False
         amount = _amount(given)
         if amount is None or amount != _amount(live):

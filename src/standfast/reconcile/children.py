@@ -1,8 +1,9 @@
 """The objects that one pass applies, creates and prunes."""
 
+import asyncio
 import contextlib
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 import msgspec
 
@@ -12,15 +13,18 @@ from standfast.client.errors import AlreadyExists, Conflict, Invalid, NotFound
 from standfast.client.manifests import Manifest, for_apply, locate
 from standfast.kinds._kind import Kind
 from standfast.kinds._wire import Json, parse
-from standfast.reconcile.applied import is_applied, without_nulls
+from standfast.reconcile.applied import without_nulls
+from standfast.reconcile.child_update import ChildUpdate
 from standfast.reconcile.declaration import Declaration
-from standfast.reconcile.memory import Memory
+from standfast.reconcile.fields import owners_of
+from standfast.reconcile.memory import Applied, Memory
 from standfast.reconcile.object_log import ObjectLog
-from standfast.reconcile.outcomes import Stalled
+from standfast.reconcile.outcomes import Stalled, Waiting
 from standfast.reconcile.runtime import Runtime
 from standfast.support.errors import UsageError
 from standfast.support.versions import VERSION_ANNOTATION
 
+_APPLIES_IN_ONE_GO = 50  # those that send nothing would otherwise hold the event loop
 _ATTEMPTS = 8
 # No object has this version. The server ignores it when creating, so it means "only if absent".
 _IF_ABSENT = {"resourceVersion": "1"}
@@ -44,6 +48,7 @@ class Children:
         memory: Memory,
         log: ObjectLog,
         follow: Callable[[Key, Kind, Key], None],
+        is_owner_current: Callable[[], Awaitable[bool]],
     ) -> None:
         """`follow` asks for a pass when an object changes that does not name this owner."""
         self.written: list[tuple[Kind, int]] = []  # by `apply`, with the version that each write gave
@@ -54,6 +59,8 @@ class Children:
         self._memory = memory
         self._log = log
         self._follow = follow
+        self._is_owner_current = is_owner_current
+        self._prepared = 0
         self._wanted: set[tuple[str, Key]] = set()
 
     async def apply(self, obj: Manifest, *, owned: bool, adopt: bool, dry_run: bool = False) -> bytes:
@@ -67,9 +74,9 @@ class Children:
                 return await self._apply_over(
                     live, kind, key, body, owned=owned, adopt=adopt, dry_run=dry_run
                 )
-            except (Conflict, Invalid) as error:
+            except Conflict:
                 attempts_left -= 1
-                if not attempts_left or (isinstance(error, Invalid) and "metadata.uid" not in str(error)):
+                if not attempts_left:
                     raise
                 live = await self._look_again(kind, key)
 
@@ -85,22 +92,33 @@ class Children:
         self._log.info("Created %s %s.", kind.name, key)
         return created
 
-    async def prune(self, kinds: Iterable[Kind]) -> None:
-        """Deletes what this operator made for this owner, and this pass did not ask for."""
-        api = self._runtime.api
-        for view in (self._runtime.related[kind] for kind in kinds):
-            kind = view.kind
-            for key, entry in view.controlled_by(self._owner.uid):
-                if (kind.resource, key) in self._wanted:
-                    continue
-                metadata = parse(entry.raw)["metadata"]
-                managers = [each.get("manager") for each in metadata.get("managedFields") or ()]
-                if api.field_manager in managers and not metadata.get("deletionTimestamp"):
-                    # With the version, so that a child which has just been given away is spared.
-                    unchanged = {"uid": entry.uid, "resourceVersion": metadata["resourceVersion"]}
-                    with contextlib.suppress(NotFound, Conflict):  # its event brings another pass
-                        await api.delete(kind, key, {"preconditions": unchanged})
-                        self._log.info("Pruned %s %s.", kind.name, key)
+    async def prune(self, kinds: Iterable[Kind]) -> bool:
+        """Deletes what this operator made for this owner, and this pass did not ask for.
+
+        False where it has held back, because the owner is no longer as the pass saw it.
+        """
+        unwanted = [
+            (view.kind, key, child["metadata"])
+            for view in (self._runtime.related[kind] for kind in kinds)
+            for key, entry in view.controlled_by(self._owner.uid)
+            if (view.kind.resource, key) not in self._wanted and self._may_prune(child := parse(entry.raw))
+        ]
+        if unwanted and not await self._is_owner_current():
+            return False
+        for kind, key, metadata in unwanted:
+            # With the version, so that a child which has just been given away is spared.
+            unchanged = {name: metadata[name] for name in ("uid", "resourceVersion")}
+            with contextlib.suppress(NotFound, Conflict):  # its event brings another pass
+                await self._runtime.api.delete(kind, key, {"preconditions": unchanged})
+                self._log.info("Pruned %s %s.", kind.name, key)
+        return True
+
+    def _may_prune(self, child: Json) -> bool:
+        """Only if the owner reference is our doing: we may have written another's child's status."""
+        metadata = child["metadata"]
+        at = [each["uid"] for each in metadata["ownerReferences"]].index(self._owner.uid)
+        managers = [each.get("manager") for each in owners_of(child, [("metadata", "ownerReferences", at)])]
+        return self._runtime.api.field_manager in managers and not metadata.get("deletionTimestamp")
 
     def forget_unwanted(self) -> None:
         applied = self._memory.applied
@@ -108,6 +126,9 @@ class Children:
             del applied[kind, key]
 
     async def _prepare(self, obj: Manifest, owned: bool) -> tuple[Kind, Key, Json]:
+        self._prepared += 1
+        if self._prepared % _APPLIES_IN_ONE_GO == 0:
+            await asyncio.sleep(0)
         owner = self._owner
         kind, key, manifest = await locate(self._runtime.api, obj, owner.namespace)
         body = without_nulls(for_apply(manifest))
@@ -166,34 +187,51 @@ class Children:
     async def _apply_over(
         self, live: _Live | None, kind: Kind, key: Key, body: Json, *, owned: bool, adopt: bool, dry_run: bool
     ) -> bytes:
-        """The write carries what was checked as a precondition, so it cannot land on anything else."""
-        api = self._runtime.api
-        precondition, digest = _IF_ABSENT, _digest(body)
-        if live is not None:
-            meta = live.meta
-            precondition = {"uid": meta.uid}
-            if owned:
-                self._check_control(kind, meta, adopt)
-                precondition["resourceVersion"] = meta.resource_version  # it may have been given away since
-            as_it_is = (digest, meta.resource_version)
-            is_remembered = meta.resource_version and self._memory.applied.get((kind, key)) == as_it_is
-            if is_remembered or is_applied(body, parse(live.raw), api.field_manager):
-                self._memory.applied[kind, key] = as_it_is
+        """Each write carries what was checked as a precondition, so it cannot land on anything else."""
+        last = self._memory.applied.get((kind, key))
+        if owned and live and not self._controls(live.meta):
+            was_ours = last is not None and last.child_uid == live.meta.uid  # as after `kubectl replace`
+            self._check_control(kind, live.meta, adopt or was_ours)
+            if self._owner.deletion_timestamp:  # adopting it now would only have it collected
+                references = body["metadata"]["ownerReferences"][:-1]
+                body, owned = body | {"metadata": body["metadata"] | {"ownerReferences": references}}, False
+            elif not await self._is_owner_current():
+                raise Waiting(
+                    "OwnerChanged", f"{kind.name} {key} is not adopted for an outdated owner.", after=1
+                )
+        digest = _digest(body)
+
+        def remember(child: Meta, *, is_refused: bool = False) -> None:
+            uid = child.uid if owned and self._controls(child) else last.child_uid if last else ""
+            self._memory.applied[kind, key] = Applied(digest, child.resource_version, uid, is_refused)
+
+        if live is None:
+            manifest = body | {"metadata": body["metadata"] | _IF_ABSENT}
+            answer = await self._runtime.api.apply(kind, key, manifest, dry_run=dry_run)
+        else:
+            version = live.meta.resource_version
+            is_as_before = last is not None and version and (last.digest, last.version) == (digest, version)
+            if is_as_before and last and not last.is_refused:
                 return live.raw
-        answer = await api.apply(
-            kind, key, body | {"metadata": body["metadata"] | precondition}, dry_run=dry_run
-        )
+            update = ChildUpdate(self._runtime, self._log, kind, key, body, parse(live.raw))
+            if not await update.is_needed(may_be_same=last is None or last.digest == digest):
+                remember(live.meta)
+                return live.raw
+            try:
+                answer = await update.send(is_owned=owned, may_repair=not is_as_before, dry_run=dry_run)
+            except Invalid:
+                remember(live.meta, is_refused=True)
+                raise
         if dry_run:
             return answer
-        stored = meta_of(answer)
-        self._memory.applied[kind, key] = (digest, stored.resource_version)
-        if stored.version:  # one that is no number cannot be told from someone else's write
-            self.written.append((kind, stored.version))
+        remember(meta := meta_of(answer))
+        if meta.version:  # one that is no number cannot be told from someone else's write
+            self.written.append((kind, meta.version))
         self._log.info("%s %s %s.", "Created" if live is None else "Applied", kind.name, key)
         return answer
 
     def _check_control(self, kind: Kind, child: Meta, adopt: bool) -> None:
-        if self._controls(child) or (child.controller is None and adopt):
+        if child.controller is None and adopt:
             return
         if other := child.controller:
             is_namesake = (other.kind, other.name) == (self._owner_kind.name, self._owner.name)

@@ -78,7 +78,7 @@ class TaskContext(Generic[State]):
     def client(self) -> Client:
         """The live client. Its writes are fenced, and enter the cache."""
         api = self._runtime.api
-        return BorrowedClient(api, self._namespace or api.transport.config.namespace)
+        return BorrowedClient(api, self._namespace or api.transport.config.default_namespace)
 
     def get(self, kind: type[R], name: str, *, namespace: str | None = None) -> R | None:
         """From the cache, never older than this process's last write. `None` for an absent object."""
@@ -102,9 +102,7 @@ class TaskContext(Generic[State]):
         """From the cache, sorted by name. Where there is no default namespace, from all of them."""
         view = self._view(kind)
         where = namespace or (None if all_namespaces else self._namespace or None)
-        selector = Selector.parse(labels)
-        held = view.items(where if view.kind.namespaced else None)
-        chosen = [(key, entry) for key, entry in held if not selector or selector.matches(entry.labels)]
+        chosen = view.select(Selector.parse(labels), where if view.kind.namespaced else None)
         return [decode(kind, entry.raw) for _, entry in sorted(chosen)]
 
     async def blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

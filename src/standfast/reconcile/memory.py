@@ -1,18 +1,46 @@
-"""What a controller remembers of an object between passes. It only ever saves work: none of it is needed."""
+"""What a controller remembers of an object between passes. A restart loses it, and costs a little work."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from standfast.client.address import Key
 from standfast.kinds._kind import Kind
+from standfast.kinds._wire import Json
+
+
+class Applied(NamedTuple):
+    """How an apply ended, which a child cannot always show."""
+
+    digest: bytes  # of the body
+    version: str  # of the child
+    child_uid: str  # empty for an object that is not owned
+    is_refused: bool = False  # and nothing of others' is to blame
+
+
+class IdleStatus(NamedTuple):
+    """A status write that changed nothing, as when the CRD drops a field."""
+
+    version: int
+    edit: object
+    patch: Json
+    known: Json  # the part of the patch that the CRD is known to have had a schema for
+
+
+class Failure(NamedTuple):
+    """The error that `Ready` shows."""
+
+    origin: int
+    message: str
+    since: float
 
 
 @dataclass(slots=True)
 class Memory:
-    # Applies that are in place: the body's digest, and the child's version. A child cannot always show it.
-    applied: dict[tuple[Kind, Key], tuple[bytes, str]] = field(default_factory=dict)
-    # A status write that changed nothing, as when the CRD drops a field: the version and the edit.
-    idle_status: object = None
+    uid: str  # a namesake inherits nothing
+    applied: dict[tuple[Kind, Key], Applied] = field(default_factory=dict)
+    idle_status: IdleStatus | None = None
+    failure: Failure | None = None
     last_logged: str = ""
 
     def __bool__(self) -> bool:
-        return bool(self.applied or self.idle_status or self.last_logged)
+        return bool(self.applied or self.idle_status or self.failure or self.last_logged)

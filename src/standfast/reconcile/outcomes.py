@@ -2,6 +2,7 @@
 
 import math
 
+from standfast.client.errors import Invalid
 from standfast.support.errors import StandfastError, UsageError
 
 
@@ -22,6 +23,14 @@ class Waiting(NotReady):
 
 class Stalled(NotReady):
     """Retrying cannot help. The next pass comes with a change or a resync."""
+
+
+class Immutable(Stalled, Invalid):
+    """The server refuses to change a field. A handler may catch it as either."""
+
+    def __init__(self, message: str, *, status: int = 422) -> None:
+        Invalid.__init__(self, message, status=status)
+        self.reason, self.message = "Immutable", str(self)
 
 
 def checked_delay(after: object) -> float:

@@ -1,6 +1,7 @@
 """One pass over one object, from reading it to writing its status."""
 
 import asyncio
+import dataclasses
 import logging
 from collections.abc import Iterable
 from typing import Any
@@ -16,20 +17,24 @@ from standfast.reconcile.children import Children
 from standfast.reconcile.context import Context, Requests
 from standfast.reconcile.declaration import Declaration, Handler
 from standfast.reconcile.gates import check_version, has_fields
-from standfast.reconcile.memory import Memory
+from standfast.reconcile.memory import Failure, Memory
 from standfast.reconcile.object_log import ObjectLog
 from standfast.reconcile.outcomes import Stalled
+from standfast.reconcile.own_writes import OwnWrites
 from standfast.reconcile.primary import Primary
 from standfast.reconcile.queue import Result
 from standfast.reconcile.runtime import Runtime
 from standfast.reconcile.status_edit import StatusEdit, new_condition
 from standfast.reconcile.triggers import Revision, Triggers
-from standfast.reconcile.user_code import Overdue, TimeLimit, call_apart, is_being_cancelled
+from standfast.reconcile.user_code import Call, Overdue, TimeLimit, call_apart, is_being_cancelled
 from standfast.reconcile.verdict import RECONCILED, Verdict, timed_out, verdict_on
+from standfast.support import clock
 from standfast.support.errors import StandfastError
 
 _encode = msgspec.json.Encoder().encode
 _READY = new_condition("Ready", True, RECONCILED.reason, RECONCILED.message)
+_SAME_FAILURE = 300.0  # for so long, an error whose text varies is shown with its first text
+_LOOK_AGAIN = 1.0
 
 
 class Pass:
@@ -41,19 +46,22 @@ class Pass:
         limit: TimeLimit,
         raw: bytes,
         memory: Memory,
+        writes: OwnWrites,
     ) -> None:
         self.primary = Primary(runtime, declared.kind, raw)
         self.verdict = RECONCILED
+        self.overdue_call: Call | None = None
         self._runtime = runtime
         self._declared = declared
         self._triggers = triggers
         self._limit = limit
         self._memory = memory
+        self._writes = writes
         self._applied: Iterable[Revision] = ()
         meta = self.primary.meta
         self._log = ObjectLog(kind=declared.kind.name, namespace=meta.namespace, name=meta.name)
         self._requests = Requests(declared.has_conditions)
-        self._came_too_late = False
+        self._is_void = False
         self._ready_tells_verdict = False
 
     async def run(self) -> Result:
@@ -62,12 +70,14 @@ class Pass:
             return Result()
         try:
             self.verdict = await self._handle()
-            if not self._came_too_late:
+            if not self._is_void:
                 await self._conclude()
         except LeadershipLost:
             return Result(failed=True)
         except Exception as error:
             self._overrule(error)
+        if not self.verdict.origin:
+            self._memory.failure = None
         self._report(self.verdict)
         if self.verdict.after is not None:
             self._requests.requeue(self.verdict.after)
@@ -99,12 +109,16 @@ class Pass:
         except BaseException as error:
             if is_being_cancelled():
                 raise asyncio.CancelledError from error
+            self.overdue_call = error.call if isinstance(error, Overdue) else None
             self._runtime.term.fence.check()
             return timed_out(self._declared.timeout) if isinstance(error, Overdue) else verdict_on(error)
         return RECONCILED
 
     async def _call_handler(self) -> None:
         declared = self._declared
+        if self._is_deleting and not await self.primary.is_being_deleted():
+            self._is_void = True  # the cache is out of date
+            return
         if self._is_deleting and declared.finalize is None:
             self._log.warning("Removing a finalizer that this version of the operator has no handler for.")
             return
@@ -113,7 +127,7 @@ class Pass:
         obj = self._decode()
         if declared.finalize and not self.primary.has_finalizer:
             if not await self.primary.add_finalizer():
-                self._came_too_late = True  # deleted before any work was done for it
+                self._is_void = True  # deleted before any work was done for it
                 return
             if declared.version:  # it may have been edited meanwhile
                 check_version(parse(self.primary.raw), declared.version)
@@ -131,7 +145,9 @@ class Pass:
     async def _call(self, handler: Handler, obj: Resource) -> None:
         declared, meta, edit = self._declared, self.primary.meta, self._requests.status
         self._triggers.begin_pass(self.primary.key, obj)
-        children = Children(self._runtime, declared, meta, self._memory, self._log, self._triggers.follow)
+        children = Children(
+            self._runtime, declared, meta, self._memory, self._log, self._triggers.follow, self._is_current
+        )
         self._applied = children.written
         found = _encode(getattr(obj, "status", None))
         ready_before = _ready_of(obj) if declared.keeps_ready else None
@@ -140,9 +156,10 @@ class Pass:
             await call_apart(handler, obj, ctx, limit=self._limit)
         finally:
             left = _encode(getattr(obj, "status", None))
-            if declared.keeps_ready or left != found or edit.conditions:  # else there is nothing to write
-                edit.stored, edit.before = self.primary.status, _as_status(found)
-                edit.after = edit.before if left == found else _as_status(left)
+            if declared.keeps_ready or left != found or edit.conditions or self._writes.primary:
+                edit.stored, start = self.primary.status, _as_status(found)
+                edit.before = self._writes.status_before(obj, start)
+                edit.after = start if left == found else _as_status(left)
         if declared.keeps_ready and (ready := _ready_of(obj)):
             was_changed_in_place = left != found and plain(ready) not in edit.before.get("conditions", ())
             is_edited = ready is not ready_before or was_changed_in_place
@@ -150,8 +167,11 @@ class Pass:
                 ok = None if ready.status == "Unknown" else ready.status == "True"
                 edit.set_condition("Ready", ok, ready.reason, ready.message)
         children.forget_unwanted()
-        if declared.prune and not self._is_deleting:
-            await children.prune(map(kind_of, declared.owns))
+        if declared.prune and not self._is_deleting and not await children.prune(map(kind_of, declared.owns)):
+            self._requests.requeue(_LOOK_AGAIN)
+
+    async def _is_current(self) -> bool:
+        return await self.primary.is_current(self._writes.primary)
 
     async def _conclude(self) -> None:
         try:
@@ -174,7 +194,7 @@ class Pass:
             await self._write_status(StatusEdit())
 
     async def _write_status(self, edit: StatusEdit) -> None:
-        verdict = self.verdict
+        verdict = self._shown_verdict()
         # An operator that only finalizes would never turn Ready true again, so it waits for the deletion.
         has_say = not verdict.ready if self._is_deleting else self._declared.reconcile is not None
         sets_ready = self._declared.keeps_ready and has_say
@@ -184,17 +204,27 @@ class Pass:
                 edit.conditions.setdefault("Ready", _READY)
             else:
                 edit.set_condition("Ready", False, verdict.reason, verdict.message)
-        await self.primary.write_status(edit, self._memory)
+        await self.primary.write_status(edit, self._memory, self._declared.resync)
         self._ready_tells_verdict = sets_ready
 
     async def _post_events(self) -> None:
-        notices, verdict = self._requests.notices, self.verdict
+        notices, verdict = self._requests.notices, self._shown_verdict()
         if verdict.level >= logging.WARNING and not self._ready_tells_verdict:
             notices.append(Notice(verdict.reason, verdict.message, warning=True))
         for notice in notices:
             await self._runtime.events.post(
                 self._declared.kind, self.primary.key, self.primary.meta.uid, notice
             )
+
+    def _shown_verdict(self) -> Verdict:
+        """An error's text may hold a time or a request's id, which would cost a write for each retry."""
+        verdict, shown, now = self.verdict, self._memory.failure, clock.now()
+        if not verdict.origin:
+            return verdict
+        origin = hash((verdict.origin, self.primary.meta.generation))
+        if shown is None or shown.origin != origin or now > shown.since + _SAME_FAILURE:
+            shown = self._memory.failure = Failure(origin, verdict.message, now)
+        return dataclasses.replace(verdict, message=shown.message)
 
     def _overrule(self, error: Exception) -> None:
         """A write after the handler failed. What the handler met must not get lost."""

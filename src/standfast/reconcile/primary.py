@@ -8,8 +8,9 @@ from standfast.cache.entry import Entry, meta_of
 from standfast.client.errors import Conflict, NotFound
 from standfast.client.patches import merge_patch
 from standfast.kinds._kind import Kind
-from standfast.kinds._wire import Json
-from standfast.reconcile.memory import Memory
+from standfast.kinds._schema import UNKNOWN
+from standfast.kinds._wire import Json, parse
+from standfast.reconcile.memory import IdleStatus, Memory
 from standfast.reconcile.runtime import Runtime
 from standfast.reconcile.status_edit import StatusEdit
 from standfast.support import clock
@@ -28,6 +29,14 @@ _decode_status = msgspec.json.Decoder(_WithStatus).decode
 def _status_in(raw: bytes) -> Json:
     status = _decode_status(raw).status
     return status if isinstance(status, dict) else {}
+
+
+def _orders_in(raw: bytes) -> Json:
+    """All that others tell the handler. A generation would not do: some kinds have none, labels do not
+    count in it, and after a restore of etcd it can come round again."""
+    obj = parse(raw)
+    metadata = {name: obj["metadata"].get(name) for name in ("uid", "labels", "annotations")}
+    return obj | dict.fromkeys(("apiVersion", "kind", "status")) | {"metadata": metadata}
 
 
 class Primary:
@@ -75,24 +84,45 @@ class Primary:
 
         await self._change(patch)
 
-    async def write_status(self, edit: StatusEdit, memory: Memory) -> None:
+    async def is_current(self, own_write: bytes | None) -> bool:
+        """Whether the server holds the object that this pass works from, and is not deleting it.
+
+        A cache is good enough to build from, never to destroy from.
+        """
+        live = await self._runtime.read_live(self._kind, self.key)
+        if live is None or meta_of(live).deletion_timestamp:
+            return False
+        return _orders_in(live) in map(_orders_in, filter(None, (self.raw, own_write)))
+
+    async def is_being_deleted(self) -> bool:
+        """By the server's word. An object that is gone counts, unless another has its name by now."""
+        live = await self._runtime.read_live(self._kind, self.key)
+        return live is None or (
+            (meta := meta_of(live)).uid == self.meta.uid and bool(meta.deletion_timestamp)
+        )
+
+    async def write_status(self, edit: StatusEdit, memory: Memory, resync: float) -> None:
         version = self.meta.version
-        if edit.is_empty or memory.idle_status == (version, edit):
+        if edit.is_empty or (edit.is_stored and (entry := self._cached()) and entry.version == version):
             return
-        if edit.is_stored and (entry := self._cached()) and entry.version == version:
-            return
-        was_sent = False
+        known: Json = {}
+        if (idle := memory.idle_status) and (idle.version, idle.edit) == (version, edit):
+            # Sending it again is of use only once the CRD has gained one of its fields.
+            schema = await self._runtime.schemas.of(self._kind, newer_than=resync / 4)
+            known = schema.at("status").pruned(idle.patch)
+            if known == idle.known and schema is not UNKNOWN:
+                return
+        sent: Json = {}
 
         def patch(raw: bytes) -> Json:
-            nonlocal was_sent
+            nonlocal sent
             stored = _status_in(raw)
-            changes = merge_patch(stored, edit.replayed_on(stored, clock.format_time(clock.wall_time())))
-            was_sent = bool(changes)
-            return {"status": changes} if changes else {}
+            sent = merge_patch(stored, edit.replayed_on(stored, clock.format_time(clock.wall_time())))
+            return {"status": sent} if sent else {}
 
         stored = await self._change(patch, "status")
-        changed_nothing = was_sent and stored is not None and meta_of(stored).version == version
-        memory.idle_status = (version, edit) if changed_nothing else None
+        changed_nothing = sent and stored is not None and meta_of(stored).version == version
+        memory.idle_status = IdleStatus(version, edit, sent, known) if changed_nothing else None
 
     def _cached(self) -> Entry | None:
         return self._runtime.primaries[self._kind].get(self.key)

@@ -1,6 +1,7 @@
 """Which object is looked at next. No I/O: the time is passed in."""
 
 import heapq
+import math
 import random
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -28,6 +29,7 @@ class _Running:
     since: float
     waited: float
     changed: bool = False
+    wanted_at: float = math.inf
 
 
 class WorkQueue(Generic[K]):
@@ -71,6 +73,17 @@ class WorkQueue(Generic[K]):
             self._timers.pop(key, None)
             self._enter(self._changed, key, now)
 
+    def add_later(self, key: K, due: float) -> None:
+        """Something changed that can wait until then."""
+        if run := self._running.get(key):
+            run.wanted_at = min(run.wanted_at, due)
+        elif (
+            key not in self._changed
+            and key not in self._backlog
+            and due < self._timers.get(key, (math.inf,))[0]
+        ):
+            self._set_timer(key, due, prompt=True)
+
     def add_at_start(self, key: K, now: float = 0.0) -> None:
         if key not in self._running and key not in self._changed:
             self._timers.pop(key, None)
@@ -103,7 +116,7 @@ class WorkQueue(Generic[K]):
         elif not result.gone:
             due = run.since + self._resync * (1 - spread * self._rng.random())
             # Passes that run back to back cost a third of those that each wake the process.
-            timers = [(due - due % (self._resync / _RESYNC_BATCHES), False)]
+            timers = [(due - due % (self._resync / _RESYNC_BATCHES), False), (run.wanted_at, True)]
             if result.failed:
                 timers.append((now + backoff(failures, first=0.05, limit=300.0), failures <= _PROMPT_RETRIES))
             if result.after is not None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from standfast.cache.view import View
 from standfast.client.address import Key
 from standfast.client.api import Api
 from standfast.client.errors import NotFound
 from standfast.client.events import EventRecorder
+from standfast.client.openapi import Schemas
 from standfast.kinds._kind import Kind
 from standfast.leadership.term import Term
 
@@ -23,6 +25,10 @@ class Runtime:
     state: object
     inherited_labels: tuple[str, ...] = ()  # which children get from their owner
     split_kinds: Collection[Kind] = ()  # cached only where they have those labels
+
+    @cached_property
+    def schemas(self) -> Schemas:
+        return Schemas(self.api)
 
     async def read_live(self, kind: Kind, key: Key) -> bytes | None:
         try:

@@ -49,7 +49,7 @@ class StatusEdit:
         )
 
     def replayed_on(self, latest: Json, timestamp: str) -> Json:
-        status: Json = dict(replay(self.before, self.after, latest))
+        status: Json = dict(replay(self.before, self.after, latest, stored=self.stored))
         if self.generation is not None:
             status = _with_defaults(status, self.after, self.stored) | {"observedGeneration": self.generation}
         if self.conditions or self.before.get("conditions") != self.after.get("conditions"):

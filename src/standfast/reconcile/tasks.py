@@ -1,17 +1,17 @@
 """Background jobs that run only while leading."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable
 
 from standfast.leadership.threads import Threads, current_threads
 from standfast.reconcile.context import TaskContext
 from standfast.reconcile.object_log import ObjectLog
 from standfast.reconcile.runtime import Runtime
-from standfast.reconcile.user_code import call_apart, is_being_cancelled
+from standfast.reconcile.user_code import call_apart, contain_exits, is_being_cancelled
 from standfast.reconcile.verdict import verdict_on
 from standfast.support import clock
 from standfast.support.backoff import backoff
+from standfast.support.signatures import signature_of
 
 Job = Callable[..., Awaitable[object]]
 
@@ -21,7 +21,8 @@ _LONGEST_PAUSE = 60.0
 async def keep_running(job: Job, runtime: Runtime) -> None:
     """Until it returns. A job that raises is started again."""
     log = ObjectLog(task=getattr(job, "__name__", "task"))
-    arguments = [TaskContext(runtime, log)] if inspect.signature(job).parameters else []
+    arguments = [TaskContext(runtime, log)] if signature_of(job).parameters else []
+    contain_exits()
     threads = Threads()
     current_threads.set(threads)
     failures = 0

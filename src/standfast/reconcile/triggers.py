@@ -2,17 +2,17 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator
 
 from standfast.cache.entry import Entry
 from standfast.cache.index import Index
 from standfast.cache.store import Listener
 from standfast.client.address import Key, key_for
-from standfast.client.selectors import Selector
+from standfast.client.selectors import Label, Selector, labels_in
 from standfast.kinds._kind import Kind
 from standfast.kinds._resource import Resource, kind_of
 from standfast.kinds._wire import decode
+from standfast.reconcile.brake import Change
 from standfast.reconcile.declaration import Declaration
 from standfast.reconcile.object_log import ObjectLog
 from standfast.reconcile.runtime import Runtime
@@ -23,8 +23,8 @@ Revision = tuple[Kind, int]
 """One version of one child."""
 
 
-class Trigger(Protocol):
-    def __call__(self, key: Key, cause: Revision | None = None) -> None: ...
+Trigger = Callable[[Key, Change, bool], None]
+"""Asks for a pass of that primary. True says that it controls what changed."""
 
 
 class Triggers:
@@ -36,7 +36,8 @@ class Triggers:
         self._referrers: Index[tuple[Kind, Key]] = Index()
         self._followers: Index[tuple[Kind, Key]] = Index()
         self._selectors: dict[Key, list[tuple[Kind, Selector]]] = {}
-        self._selecting: Index[tuple[Kind, str]] = Index()  # by the namespace that they select in
+        # By the namespace that they select in, and a label that all they select has, if there is one.
+        self._selecting: Index[tuple[Kind, str, Label | None]] = Index()
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -85,7 +86,14 @@ class Triggers:
         return self._runtime.related[kind_of(ref.kind)].kind
 
     def _select(self, key: Key, selectors: list[tuple[Kind, Selector]]) -> None:
-        self._selecting.file(key, [(kind, key.namespace if kind.namespaced else "") for kind, _ in selectors])
+        self._selecting.file(key, ())
+        for kind, selector in selectors:
+            where = key.namespace if kind.namespaced else ""
+            choices: list[list[tuple[Kind, str, Label | None]]] = [
+                [(kind, where, label) for label in need] for need in selector.needs
+            ]
+            for place in min(choices, key=self._selecting.count, default=[(kind, where, None)]):
+                self._selecting.add(key, place)
         if selectors:
             self._selectors[key] = selectors
         else:
@@ -93,29 +101,28 @@ class Triggers:
 
     def _child_changed(self, kind: Kind, key: Key, old: Entry | None, new: Entry | None) -> None:
         primary = self._declared.kind
+        change = Change((kind, key), old, new)
         owners = [entry.controller if entry else None for entry in (old, new)]
-        for owner in owners:
+        for owner in owners[:1] if owners[0] == owners[1] else owners:
             if owner and owner.kind == primary.name and owner.api_version.rpartition("/")[0] == primary.group:
-                self._trigger(
-                    key_for(primary, key.namespace, owner.name), (kind, new.version) if new else None
-                )
+                self._trigger(key_for(primary, key.namespace, owner.name), change, True)
         followers = self._followers.find((kind, key))
         # Primaries that apply one object differently would otherwise set each other off for ever.
         if len(followers) == 1 or new is None or owners[0] != owners[1]:
             for follower in followers:
-                self._trigger(follower)
+                self._trigger(follower, change, False)
 
     def _referent_changed(self, kind: Kind, key: Key, old: Entry | None, new: Entry | None) -> None:
-        for referrer in self._referrers.find((kind, key)):
-            self._trigger(referrer)
-        if selecting := [
-            each for where in {"", key.namespace} for each in self._selecting.find((kind, where))
-        ]:
-            states = [entry.labels for entry in (old, new) if entry]
-            for primary in selecting:
-                selectors = [selector for of, selector in self._selectors[primary] if of == kind]
-                if any(selector.matches(labels) for selector in selectors for labels in states):
-                    self._trigger(primary)
+        concerned = set(self._referrers.find((kind, key)))
+        for labels in [entry.labels for entry in (old, new) if entry] if self._selectors else ():
+            places = [
+                (kind, where, label) for where in {"", key.namespace} for label in (None, *labels_in(labels))
+            ]
+            for primary in {each for place in places for each in self._selecting.find(place)}:
+                if any(of == kind and selector.matches(labels) for of, selector in self._selectors[primary]):
+                    concerned.add(primary)
+        for primary in concerned:
+            self._trigger(primary, Change((kind, key), old, new), False)
 
     def _mapped_changed(self, mapper: Mapper, key: Key, old: Entry | None, new: Entry | None) -> None:
         for entry in filter(None, (old, new)):
@@ -128,4 +135,4 @@ class Triggers:
                 )
             else:
                 for primary in primaries:
-                    self._trigger(primary)
+                    self._trigger(primary, Change((kind_of(mapper.kind), key), old, new), False)

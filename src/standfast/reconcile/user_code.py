@@ -1,11 +1,29 @@
 """Calling handlers and tasks, and telling their failures from a cancellation of ours."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from standfast.support.errors import describe
+
+T = TypeVar("T")
+Call = asyncio.Task[BaseException | None]
+
+_TIME_TO_CLEAN_UP = 1.0
+
+_is_user_code: ContextVar[bool] = ContextVar("is_user_code", default=False)
 
 
 class Overdue(Exception):
     """A call was cancelled for taking too long."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call  # which may still be running
+
+
+class TaskExited(Exception):
+    """Stands in for a SystemExit or a KeyboardInterrupt, which would end the event loop if it left a task."""
 
 
 class TimeLimit:
@@ -14,25 +32,28 @@ class TimeLimit:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._loop = asyncio.get_running_loop()
-        self._due: dict[asyncio.Task[BaseException | None], float] = {}
+        self._due: dict[asyncio.Future[bool], float] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    def begin(self, task: asyncio.Task[BaseException | None]) -> None:
-        self._due[task] = due = self._loop.time() + self._seconds
+    async def is_kept_by(self, call: Call) -> bool:
+        """Returns when the call has ended or its time is up. Being cancelled leaves the call alone."""
+        verdict: asyncio.Future[bool] = self._loop.create_future()
+        call.add_done_callback(lambda _: None if verdict.done() else verdict.set_result(True))
+        self._due[verdict] = due = self._loop.time() + self._seconds
         self._timer = self._timer or self._loop.call_at(due, self._expire)
-
-    def end(self, task: asyncio.Task[BaseException | None]) -> bool:
-        """Whether it was in time."""
-        return self._due.pop(task, None) is not None
+        try:
+            return await verdict or call.done()
+        finally:
+            self._due.pop(verdict, None)
 
     def _expire(self) -> None:
         self._timer = None
-        for task, due in list(self._due.items()):
+        for verdict, due in self._due.items():
             if due > self._loop.time() + 0.001:  # uvloop's clock ticks in milliseconds
                 self._timer = self._loop.call_at(due, self._expire)
                 return
-            if task.cancel():
-                del self._due[task]
+            if not verdict.done():
+                verdict.set_result(False)
 
 
 async def call_apart(
@@ -42,25 +63,54 @@ async def call_apart(
 
     Before Python 3.13, a TaskGroup whose child fails leaves the task around it marked as cancelled.
     """
-    task = asyncio.create_task(_failure_of(function, arguments))
-    if limit:
-        limit.begin(task)
+    call = asyncio.create_task(_failure_of(function, arguments))
     try:
-        error = await task
+        if limit and not await limit.is_kept_by(call):
+            call.cancel()
+            await asyncio.wait([call], timeout=_TIME_TO_CLEAN_UP)
+            raise Overdue(call)
+    except asyncio.CancelledError:
+        call.cancel()
+    try:
+        error = await call
     except asyncio.CancelledError as cancelled:  # before it had begun
         error = cancelled
-    was_in_time = limit is None or limit.end(task)
     if is_being_cancelled():
         raise asyncio.CancelledError from error
-    if not was_in_time:
-        raise Overdue
     if error is not None:
         raise error
+
+
+def contain_exits() -> None:
+    """From now on, `sys.exit()` in a task that user code starts on this loop fails only that task."""
+    loop = asyncio.get_running_loop()
+    if not isinstance(previous := loop.get_task_factory(), _TaskFactory):
+        loop.set_task_factory(_TaskFactory(previous))
+
+
+class _TaskFactory:
+    def __init__(self, previous: Callable[..., asyncio.Future[Any]] | None) -> None:
+        self._make = previous or (lambda loop, work, **options: asyncio.Task(work, loop=loop, **options))
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Future[Any]:
+        if not (_is_user_code.get() and asyncio.iscoroutine(work)):
+            return self._make(loop, work, **options)
+        task = self._make(loop, _contained(work), **options)
+        task.add_done_callback(lambda _: work.close())  # it never began if the task was cancelled at once
+        return task
+
+
+async def _contained(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        return await work
+    except (SystemExit, KeyboardInterrupt) as error:
+        raise TaskExited(describe(error)) from error
 
 
 async def _failure_of(
     function: Callable[..., Awaitable[object]], arguments: tuple[object, ...]
 ) -> BaseException | None:
+    _is_user_code.set(True)
     try:
         await function(*arguments)
     except BaseException as error:  # a SystemExit that left a task would end the loop

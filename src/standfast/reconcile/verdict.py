@@ -1,6 +1,7 @@
 """What the way a pass ended means for `Ready`, the log and the next pass."""
 
 import logging
+import traceback
 from dataclasses import dataclass
 
 from standfast.reconcile.outcomes import NotReady, Stalled, Waiting
@@ -16,6 +17,7 @@ class Verdict:
     retry: bool = False
     after: float | None = None
     bug: BaseException | None = None  # worth a traceback
+    origin: int = 0  # the same for errors of one type from one place, whatever their text
 
     @property
     def is_stall(self) -> bool:
@@ -41,4 +43,11 @@ def verdict_on(error: BaseException) -> Verdict:
     if isinstance(error, Stalled):
         return Verdict(False, error.reason, error.message, logging.WARNING)
     bug = None if isinstance(error, StandfastError) else error
-    return Verdict(False, "Error", describe(error), logging.ERROR, retry=True, bug=bug)
+    return Verdict(False, "Error", describe(error), logging.ERROR, retry=True, bug=bug, origin=_origin(error))
+
+
+def _origin(error: BaseException) -> int:
+    if isinstance(error, BaseExceptionGroup):
+        return hash(frozenset(map(_origin, error.exceptions)))
+    calls = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return hash((type(error), *calls))

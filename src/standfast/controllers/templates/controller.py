@@ -101,7 +101,7 @@ def _source_names(kind: str, config: Config) -> list[tuple[str, str]]:
 
 def _without_values(error: Exception) -> Exception:
     """The server quotes what it refuses, and a template may have changed a secret past recognition."""
-    if isinstance(error, ApiError):
+    if isinstance(error, ApiError) and not isinstance(error, Stalled):  # `Immutable` names only fields
         action = str(error).partition(": ")[0]
         faults = "; ".join(_FIELD_FAULT.findall(str(error))) or f"HTTP {error.status}"
         return type(error)(

@@ -1,0 +1,47 @@
+"""Saying why an object is slowed down."""
+
+import contextlib
+
+from standfast.client.address import Key
+from standfast.client.errors import ApiError
+from standfast.client.events import Notice
+from standfast.kinds._kind import Kind
+from standfast.kinds._wire import parse
+from standfast.leadership.fence import LeadershipLost
+from standfast.reconcile.brake import Loop
+from standfast.reconcile.fields import owners_of, show_paths
+from standfast.reconcile.object_log import ObjectLog
+from standfast.reconcile.runtime import Runtime
+
+
+async def report_loop(runtime: Runtime, kind: Kind, key: Key, uid: str, loop: Loop, log: ObjectLog) -> None:
+    """Call it before the next write, while the other writer's version stands and shows who that is."""
+    what, fields = f"{loop.target[0].name} {loop.target[1]}", show_paths(loop.written)
+    others = await _other_managers(runtime, loop)
+    if others and all(name.startswith("kubectl") for name in others):
+        loop.rounds = 0  # a person, or a script, does not answer our writes
+        return
+    if not fields:
+        news = f"Another writer keeps undoing the creation or deletion of {what}."
+    elif others or loop.is_undone:
+        who = f"The field manager {', '.join(others)}" if others else "Another writer"
+        news = f"{who} keeps changing {fields} of {what} back. Leave that to one of the two."
+    else:
+        news = f"Each pass gives {fields} of {what} a new value, which brings the next pass. Keep it steady."
+    notice = Notice("WriteLoop", f"{news} Until then, these passes are slowed down.", warning=True)
+    loop.is_reported = True
+    log.warning("%s: %s", notice.reason, notice.message)
+    with contextlib.suppress(LeadershipLost):
+        await runtime.events.post(kind, key, uid, notice)
+
+
+async def _other_managers(runtime: Runtime, loop: Loop) -> list[str]:
+    try:
+        live = parse(await runtime.api.get(*loop.target))  # the cache keeps no other manager's entry
+    except ApiError:
+        return []
+    entries = [
+        each for each in owners_of(live, loop.written) if each.get("manager") != runtime.api.field_manager
+    ]
+    latest = max((each.get("time", "") for each in entries), default="")
+    return sorted({each.get("manager", "") for each in entries if each.get("time", "") == latest})

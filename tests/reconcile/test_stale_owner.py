@@ -1,0 +1,181 @@
+"""Nothing is pruned, adopted or finalized on the cache's word alone."""
+
+import pytest
+
+from standfast import Resource, Status
+from standfast.deploy.crds import crds_for
+from standfast.deploy.install import install_crds
+from standfast.kinds import ObjectMeta
+from standfast.kinds.core_v1 import ConfigMap
+from tests.harness.in_process import settled
+from tests.harness.widgets import GROUP, Widget, widget
+from tests.reconcile.steps import (
+    Gate,
+    config_map,
+    edit,
+    find,
+    once,
+    owners_of,
+    reference_to,
+    until,
+)
+
+
+class Part(Resource, group=GROUP, version="v1"):
+    status: Status
+
+
+async def orphan(client):
+    """What the garbage collector does for `kubectl delete --cascade=orphan`, but for the last step."""
+    await client.delete(Widget, "one", propagation="Orphan")
+    await client.patch(ConfigMap, "one", {"metadata": {"ownerReferences": None}})
+
+
+CHANGES = {
+    "spec": lambda client: client.patch(Widget, "one", {"spec": {"refs": ["data"]}}),
+    "annotation": lambda client: client.patch(Widget, "one", {"metadata": {"annotations": {"keep": "data"}}}),
+    "being deleted": lambda client: client.delete(Widget, "one", propagation="Orphan"),
+    "gone": lambda client: client.delete(Widget, "one"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+async def test_prune_holds_back_if_the_server_has_another_owner(client, run, operator, proxy, lag, change):
+    gate, ended = Gate(), []
+
+    @operator.reconcile(Widget, owns=[ConfigMap], prune=True)
+    async def handle(obj, ctx):
+        for name in obj.spec.refs or ():
+            await ctx.create_once(config_map(name))
+        if not obj.spec.refs:
+            await gate.wait()
+            ended.append(obj)
+
+    await client.create(widget(refs=["data"]))
+    async with run(operator, proxy.kubeconfig):
+        await settled(client)
+        await client.patch(Widget, "one", {"spec": {"refs": []}})
+        await gate.reached.wait()
+        lag.hold("widgets")
+        await CHANGES[change](client)
+        gate.open.set()
+        await until(lambda: ended)
+    assert await find(client, ConfigMap, "data")
+
+
+async def test_a_handler_that_annotates_its_object_still_prunes(client, run, operator):
+    @operator.reconcile(Widget, owns=[ConfigMap], prune=True)
+    async def handle(obj, ctx):
+        await ctx.client.patch(Widget, "one", {"metadata": {"annotations": {"seen": obj.spec.text}}})
+        await ctx.apply(config_map(obj.spec.text))
+
+    await client.create(widget(text="a"))
+    async with run(operator):
+        await settled(client)
+        await edit(client, text="b")
+        assert not await find(client, ConfigMap, "a")
+
+
+@pytest.mark.parametrize("adopt", [True, False])
+@pytest.mark.parametrize("is_gone", [True, False])
+async def test_an_orphan_is_not_adopted_for_a_deleted_owner(client, run, operator, adopt, is_gone):
+    gate = Gate()
+
+    @operator.reconcile(Widget, owns=[ConfigMap])
+    async def handle(obj, ctx):
+        if obj.spec.text:
+            await gate.wait()
+        await ctx.apply(config_map(text=obj.spec.text), adopt=adopt)
+
+    await client.create(widget())
+    async with run(operator):
+        await settled(client)
+        await client.patch(Widget, "one", {"spec": {"text": "slowly"}})
+        await gate.reached.wait()
+        await orphan(client)
+        if is_gone:
+            await client.patch(Widget, "one", {"metadata": {"finalizers": None}})
+        gate.open.set()
+    assert owners_of(await client.get(ConfigMap, "one")) == []
+
+
+async def test_a_finalizer_that_applies_an_orphan_leaves_it_ownerless(client, run, operator):
+    gate = Gate()
+
+    @operator.reconcile(Widget, owns=[ConfigMap])
+    async def handle(obj, ctx):
+        await ctx.apply(config_map(state="running"))
+
+    @operator.finalize(Widget)
+    async def clean_up(obj, ctx):
+        await gate.wait()
+        await ctx.apply(config_map(state="stopped"), adopt=True)
+
+    await client.create(widget())
+    async with run(operator):
+        await settled(client)
+        await orphan(client)
+        gate.open.set()
+        await once(client, Widget, "one", lambda obj: obj.metadata.finalizers == ["orphan"])
+    child = await client.get(ConfigMap, "one")
+    assert (child.data, owners_of(child)) == ({"state": "stopped"}, [])
+
+
+async def test_a_namesake_does_not_take_back_an_orphan(client, run, operator):
+    @operator.reconcile(Widget, owns=[ConfigMap])
+    async def handle(obj, ctx):
+        await ctx.apply(config_map())
+
+    await client.create(widget())
+    async with run(operator):
+        await settled(client)
+        await orphan(client)
+        await client.patch(Widget, "one", {"metadata": {"finalizers": None}})
+        await client.create(widget())
+        await settled(client, reason="NotOwned")
+
+
+async def test_finalize_does_not_run_for_an_object_whose_name_another_has(client, run, operator, proxy, lag):
+    cleaned = []
+
+    @operator.finalize(Widget)
+    async def clean_up(obj, ctx):
+        cleaned.append(obj)
+
+    async def replace_it(request, forward):
+        if request.method == "GET" and request.path.endswith("/widgets/one"):
+            proxy.on_request = None
+            lag.hold("widgets")
+            await client.patch(Widget, "one", {"metadata": {"finalizers": None}})
+            await client.create(widget())
+            replaced.append(True)
+        return await forward()
+
+    replaced = []
+    await client.create(widget())
+    async with run(operator, proxy.kubeconfig):
+        await once(client, Widget, "one", lambda obj: obj.metadata.finalizers)
+        proxy.on_request = replace_it
+        await client.delete(Widget, "one")
+        await until(lambda: replaced or cleaned)
+    assert not cleaned
+
+
+@pytest.mark.parametrize("has_finalizer", [False, True])
+async def test_prune_spares_anothers_child_that_this_operator_reconciles(
+    client, run, operator, has_finalizer
+):
+    async def nothing(obj, ctx):
+        pass
+
+    operator.reconcile(Part)(nothing)
+    operator.reconcile(Widget, owns=[Part], prune=True)(nothing)
+    if has_finalizer:
+        operator.finalize(Part)(nothing)
+    await install_crds(client, crds_for([Part]))
+    owner = await client.create(widget())
+    await client.apply(Part(metadata=ObjectMeta(name="theirs", owner_references=[reference_to(owner)])))
+    async with run(operator):
+        await settled(client, "theirs", kind=Part)
+        await edit(client, text="again")
+    assert not (await client.get(Part, "theirs")).metadata.deletion_timestamp
