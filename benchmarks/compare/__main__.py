@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.compare.report import as_json, as_svg, as_text
 from benchmarks.compare.results import Results
-from benchmarks.compare.runtimes import RUNTIMES, Runtime
+from benchmarks.compare.runtimes import RUNTIMES, EarlierStandfast, Runtime
 from benchmarks.compare.trial import Trial
 from benchmarks.compare.works import WORKS
 from benchmarks.subjects.widgets import Widget
@@ -49,6 +49,7 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
     add("--only", action="append", default=[], choices=[*RUNTIMES, *WORKS], help="may repeat")
+    add("--against", metavar="COMMIT", help="compare with standfast as of that commit, and with no peer")
     add("--rounds", type=_positive, default=1, metavar="N", help="report the median of N (default: 1)")
     add("--pods", type=_positive, default=10_000, metavar="N", help="of the cold start (default: 10000)")
     add("--widgets", type=_positive, default=2000, metavar="N", help="to converge; half are handed over")
@@ -120,6 +121,8 @@ def main() -> int:
     counts = {"cold-start": options.pods, "converge": options.widgets, "handover": (options.widgets + 1) // 2}
     works = [work for work in WORKS if work in options.only] or list(WORKS)
     names = [name for name in RUNTIMES if name in options.only] or list(RUNTIMES)
+    if options.against:
+        RUNTIMES["earlier"], names = EarlierStandfast(options.against), ["standfast", "earlier"]
     versions = {name: RUNTIMES[name].version for name in names}
     results = Results(_setting(options.rounds), {work: counts[work] for work in works}, versions)
     if runtimes := _install(results):

@@ -22,6 +22,20 @@ def compile_standfast() -> Path:
     return Path(sys.executable)
 
 
+def unpack_standfast(commit: str) -> Path:
+    """Gives the folder that holds that commit's package."""
+    folder = _cache_folder() / "benchmarks" / "earlier"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    archive = folder / "source.tar"
+    _step(
+        "git", "git", "-C", Path(__file__).parents[2], "archive", f"--output={archive}", "--", commit, "src"
+    )
+    _step("tar", "tar", "-x", "-f", archive, "-C", folder)
+    _compile(Path(sys.executable), folder / "src")
+    return folder / "src"
+
+
 def install(name: str, requirements: Sequence[str], conda_python: str = "") -> Path:
     """Gives the environment's Python: this one's version, unless one from conda-forge is named."""
     recipe = repr([requirements, conda_python or (sys.version, sys.base_prefix)])

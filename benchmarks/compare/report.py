@@ -22,6 +22,8 @@ def as_text(results: Results) -> str:
         title, verdict = results.title(measure), results.verdict(measure)
         table.append([title, *(results.shown(name, measure) for name in results.versions)])
         verdicts.append([title, verdict.required, verdict.found, _MET[verdict.met]])
+        if measure.share and (ratio := results.against_earlier(measure)):
+            verdicts[-1] = [title, "against the earlier one", f"{ratio:.3f} times", ""]
         if measure.share:
             bars = [
                 [f"  {name}", f"{_bar(part)} {results.shown(name, measure)}".strip()]

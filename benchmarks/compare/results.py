@@ -66,6 +66,13 @@ class Results:
             return measure.show(value)
         return "not installed" if runtime in self.not_installed else "did not finish"
 
+    def against_earlier(self, measure: Measure) -> float | None:
+        """The median of the ratios within each round, which the machine's changing speed affects least."""
+        if not all(self.median(runtime, measure) for runtime in ("standfast", "earlier")):
+            return None
+        pairs = zip(self.rounds["standfast"][measure.key], self.rounds["earlier"][measure.key], strict=True)
+        return statistics.median(ours / earlier for ours, earlier in pairs)
+
     def bars(self, measure: Measure) -> dict[str, float]:
         """Each runtime's figure as a part of the greatest."""
         values = {runtime: self.median(runtime, measure) or 0 for runtime in self.versions}

@@ -2,10 +2,11 @@
 
 import importlib.metadata
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks.compare.environments import compile_standfast, install
+from benchmarks.compare.environments import compile_standfast, install, unpack_standfast
 from benchmarks.work import Json
 from standfast import Client, Resource
 from standfast.client import NotFound
@@ -21,6 +22,7 @@ class Runtime(ABC):
     version: str
     started = "STARTED"  # what a standby prints once its imports are over
     python: Path
+    env: Mapping[str, str] = {}
 
     @abstractmethod
     def install(self) -> None: ...
@@ -54,6 +56,19 @@ class Standfast(Runtime):
     def command(self, subject: str, namespace: str, rank: int) -> list[str | Path]:
         scope = ["--namespace", namespace, "--lock-namespace", namespace]
         return ["-m", "standfast", "run", _SUBJECTS / f"{subject}.py", *scope]
+
+
+class EarlierStandfast(Standfast):
+    """As of another commit, with today's libraries."""
+
+    name = "earlier"
+
+    def __init__(self, commit: str) -> None:
+        self.version = commit
+
+    def install(self) -> None:
+        super().install()
+        self.env = {"PYTHONPATH": str(unpack_standfast(self.version))}
 
 
 class KopfPeering(Resource, group="kopf.dev", version="v1"):
@@ -101,7 +116,9 @@ class Cloudcoil(Runtime):
         return [_PEERS / f"cloudcoil_{subject}.py", namespace]
 
 
-RUNTIMES = {runtime.name: runtime for runtime in (Standfast(), Kopf(), UntunedKopf(), Cloudcoil())}
+RUNTIMES: dict[str, Runtime] = {
+    runtime.name: runtime for runtime in (Standfast(), Kopf(), UntunedKopf(), Cloudcoil())
+}
 
 
 def _peering_crd() -> Json:

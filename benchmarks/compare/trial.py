@@ -43,7 +43,7 @@ class Trial:
             program=[str(self.runtime.python)],
             kubeconfig=self.plane.kubeconfig,
             log_file=self.folder / f"{self._started}.log",
-            env=env,
+            env={**self.runtime.env, **env},
         )
         self.processes.callback(replica.kill)
         return replica

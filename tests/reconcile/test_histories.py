@@ -238,7 +238,8 @@ async def test_a_repair_rolls_a_workload_out_once(plane, client, namespace, run)
     async with giver.running(run):
         await giver.give(with_containers(workload(), SIDECAR))
         await giver.give(workload(app={"image": "app:2"}))
-    assert (await giver.live())["metadata"]["generation"] == 2
+    live = await giver.live()
+    assert (live["metadata"]["generation"], len(live["spec"]["template"]["spec"]["containers"])) == (2, 1)
 
 
 async def test_nothing_is_taken_from_others_on_an_unowned_object(plane, client, namespace, run):
