@@ -87,8 +87,8 @@ class Watch:
                         yield event
                 if replacing.cancelled():
                     return
-                if error := replacing.result():
-                    raise error
+                if failure := replacing.result():
+                    raise failure
                 repeats = self._given_meanwhile or set()
                 if stream.is_in_doubt:
                     yield Watching(after_break=True)
