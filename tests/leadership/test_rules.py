@@ -116,15 +116,6 @@ def test_the_lease_is_written_as_client_go_writes_it(purpose, base, holder, dura
     assert lease["metadata"] == {"annotations": {}, **(base.metadata if base else {})}
 
 
-def test_a_handover_note_counts_only_for_the_release_that_left_it():
-    lease = lease_for(Purpose.RELEASE, record("me"), "me", 15, NOON, handover="marks")
-    assert Record.parse(lease).handover == "marks"
-    lease["spec"]["renewTime"] = (
-        "2026-01-02T13:00:00.000000Z"  # client-go led and released, keeping annotations
-    )
-    assert Record.parse(lease).handover == ""
-
-
 def test_a_write_without_an_answer_stays_in_doubt_into_the_next_term():
     clock = Clock()
     fence = Fence(10, now=clock)

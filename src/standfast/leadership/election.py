@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
 from typing import Self
 
 from standfast.leadership.lock import Grant, Lock
@@ -57,18 +56,18 @@ class Election:
         await self._side.start(self._begin(loop, won))
         return await won
 
-    async def resign(self, deadline: float, handover: Callable[[], str] = str) -> None:
+    async def resign(self, deadline: float) -> None:
         """Ends the campaign, or the term once it has finished. Raises if a held lock is left to expire."""
         term = self._term
         if term is None or not term.loss:
             if term and not await term.settled(deadline):
                 await self._side.start(self._let_expire())
                 raise StandfastError("A write got no answer and may still land, so the lock is not released.")
-            await self._side.start(self._release(handover()))
+            await self._side.start(self._release())
         elif term.fence.is_settled:
             # The lock may still carry our name. If that cannot be mended, it expires.
             with contextlib.suppress(StandfastError):
-                await self._side.start(self._release(""))
+                await self._side.start(self._release())
 
     # The rest runs on the side loop.
 
@@ -103,11 +102,11 @@ class Election:
         main.call_soon_threadsafe(_settle, won, term)
         return term
 
-    async def _release(self, handover: str) -> None:
+    async def _release(self) -> None:
         if self._term:
             self._term.fence.close()
         await self._stop_serving()
-        await self._lock.release(handover)
+        await self._lock.release()
 
     async def _let_expire(self) -> None:
         await self._stop_serving()

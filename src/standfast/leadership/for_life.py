@@ -92,7 +92,7 @@ class ForLifeLock:
         reason = f"it was not confirmed within {timing.renew_deadline:g}s"
         return Lost(reason, self._confirmed_at + timing.stop_deadline)
 
-    async def release(self, handover: str) -> None:
+    async def release(self) -> None:
         give_up = clock.now() + self._timing.request_timeout
         while self._has_claimed:
             try:

@@ -49,26 +49,26 @@ class LeaseLock:
             await self._take(step)
         return step
 
-    async def release(self, handover: str) -> None:
+    async def release(self) -> None:
         give_up = clock.now() + self._timing.request_timeout
         while step := self._candidate.to_release(clock.now()):
             if clock.now() >= give_up:
                 raise StandfastError(
                     f"The Lease {self._key} was not released, and will expire. {self.problem}"
                 )
-            await self._take(step, handover)
+            await self._take(step)
 
     async def let_expire(self) -> None:
         self._home, had_home = None, self._home
         record, now = self._candidate.record, clock.now()
         if had_home and record and record.holder == self._candidate.identity:
-            await self._write(Write(Purpose.RENEW, record, now, now + self._timing.request_timeout), "")
+            await self._write(Write(Purpose.RENEW, record, now, now + self._timing.request_timeout))
 
     async def close(self) -> None:
         await self._nudges.close()
         await self._api.transport.close()
 
-    async def _take(self, step: Step, handover: str = "") -> None:
+    async def _take(self, step: Step) -> None:
         match step:
             case Wait(until):
                 await self._nudges.wait(until - clock.now())
@@ -76,7 +76,7 @@ class LeaseLock:
                 await self._read(step)
             case Write():
                 # A stop must learn how this ended, or it could leave a Lease behind that it has just won.
-                await uninterrupted(self._write(step, handover))
+                await uninterrupted(self._write(step))
 
     async def _read(self, read: Read) -> None:
         try:
@@ -91,11 +91,9 @@ class LeaseLock:
         if not self._write_failed or (record and record.holder not in ("", self._candidate.identity)):
             self._recovered()
 
-    async def _write(self, write: Write, handover: str) -> None:
+    async def _write(self, write: Write) -> None:
         identity, duration = self._candidate.identity, self._timing.lease_duration
-        lease = lease_for(
-            write.purpose, write.base, identity, duration, clock.wall_time(), handover, self._home
-        )
+        lease = lease_for(write.purpose, write.base, identity, duration, clock.wall_time(), self._home)
         lease["metadata"] |= self._key._asdict()
         api = self._until(write.deadline)
         try:

@@ -13,7 +13,7 @@ from standfast.leadership.pods import MOST_CLOCK_STEP, Home
 from standfast.support.clock import format_micro_time, parse_time
 
 LEASE = Kind("coordination.k8s.io", "v1", "Lease", "leases")
-HANDOVER_ANNOTATION = "standfast.dev/handover"
+HANDOVER_ANNOTATION = "standfast.dev/handover"  # which the first release leaves, and reads
 HOME_ANNOTATION = "standfast.dev/holder-pod"
 
 # The API server refuses a Lease that exceeds one of these.
@@ -55,13 +55,6 @@ class Record:
         )
 
     @property
-    def handover(self) -> str:
-        """What the last leader left for the next, unless another program has held the Lease since."""
-        note: str = self.metadata.get("annotations", {}).get(HANDOVER_ANNOTATION, "")
-        released_at, _, handover = note.partition(" ")
-        return handover if not self.holder and released_at == self.renewed else ""
-
-    @property
     def home(self) -> Home | None:
         """The holder's Pod, if it has named one. client-go leaves its predecessor's note in place."""
         try:
@@ -82,7 +75,6 @@ def lease_for(
     identity: str,
     duration: float,
     wall: datetime,
-    handover: str = "",
     home: Home | None = None,
 ) -> Json:
     """The Lease to write. It carries the UID and version of `base`, so it lands on nothing else."""
@@ -110,8 +102,6 @@ def lease_for(
         spec["acquireTime"] = base.acquired if parse_time(base.acquired) else stamp
     elif purpose is Purpose.RELEASE:
         spec |= {"holderIdentity": "", "leaseDurationSeconds": 1}
-        if handover:
-            _note(annotations, HANDOVER_ANNOTATION, f"{stamp} {handover}")
     return {"apiVersion": LEASE.api_version, "kind": LEASE.name, "metadata": metadata, "spec": spec}
 
 

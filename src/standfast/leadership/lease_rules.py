@@ -124,7 +124,7 @@ class Candidate:
         deadline = write.sent_at + self._timing.renew_deadline
         if write.purpose is Purpose.ACQUIRE and now < deadline:
             fence = self._last_fence = Fence(deadline, now=self._fence_clock, after=self._last_fence)
-            self._grant = Grant(int(record.version), fence, write.base.handover if write.base else "")
+            self._grant = Grant(int(record.version), fence)
             self._renewed_at = write.sent_at
         elif write.purpose is Purpose.RENEW and self._grant:
             if self._grant.fence.extend(deadline):

@@ -10,7 +10,6 @@ from standfast.leadership.fence import Fence
 class Grant:
     token: int | None  # grows with each new leader
     fence: Fence
-    handover: str = ""  # what the previous leader passed to `release`
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +31,7 @@ class Lock(Protocol):
     async def hold(self) -> Lost:
         """Keeps the fence open for as long as it can, and has closed it on return."""
 
-    async def release(self, handover: str) -> None:
+    async def release(self) -> None:
         """Gives the lock up if it is ours, and waits for the answer. Raises if that fails."""
 
     async def let_expire(self) -> None:

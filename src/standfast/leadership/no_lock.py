@@ -17,7 +17,7 @@ class NoLock:
     async def hold(self) -> Lost:
         return await asyncio.Future[Lost]()
 
-    async def release(self, handover: str) -> None:
+    async def release(self) -> None:
         """There is nothing to give up."""
 
     async def let_expire(self) -> None:

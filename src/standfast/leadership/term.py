@@ -17,7 +17,6 @@ class Term:
     def __init__(self, grant: Grant) -> None:
         self.token = grant.token
         self.fence = grant.fence
-        self.handover = grant.handover
         self.threads = Threads()
         self.lost = asyncio.Event()
         self.loss = ""
