@@ -20,7 +20,7 @@ def positive(text: str) -> float:
 
 
 async def soak(plane: ControlPlane, options: Options, scratch: Path) -> list[str]:
-    async with Client(plane.kubeconfig, namespace="default", field_manager="by-hand") as client:
+    async with Client(plane.kubeconfig, namespace="default", field_manager="kubectl-edit") as client:
         return await Soak(plane, client, options).run(scratch)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import contextlib
+import shutil
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,11 +100,33 @@ class Soak:
             case Kind.CHILD_EDITED | Kind.CHILD_DELETED:
                 self._announce(fault.kind)
                 await self._workload.damage_a_child(delete=fault.kind is Kind.CHILD_DELETED)
+            case Kind.HISTORIES:
+                self._announce(fault.kind)
+                await self._workload.give_children_a_history()
+            case Kind.ORPHANING:
+                self._announce(fault.kind)
+                await self._workload.orphan_children()
+            case Kind.RESTORE:
+                async with self._restarting:
+                    await self._lose_history(fault.seconds)
             case _:
                 replica = self._victim(fault)
                 role = "leader" if replica.name == self._record.leaders.holder else "standby"
                 self._announce(f"{fault.kind}: {replica.name}, {role}")
                 await replica.suffer(fault.kind, fault.seconds)
+
+    async def _lose_history(self, seconds: float) -> None:
+        leaders = self._record.leaders
+        term = leaders.holder, leaders.changes
+        self._announce("etcd snapshot")
+        snapshot, wanted = await self._workload.back_up(self._plane._snapshot_etcd)
+        await asyncio.sleep(seconds)
+        async with self._workload.going_back(wanted):
+            self._announce(Kind.RESTORE)
+            if term != (leaders.holder, leaders.changes):
+                leaders.term_erased(self._record.now())
+            await asyncio.to_thread(self._plane._restore_etcd, snapshot)
+        await asyncio.to_thread(shutil.rmtree, snapshot)
 
     def _victim(self, fault: Fault) -> Replica:
         is_fatal = fault.kind in (Kind.SIGTERM, Kind.SIGKILL)
@@ -134,7 +157,9 @@ class Soak:
         print(f"Changes: {self._workload.done.total()} ({_counted(self._workload.done)})")
         print(f"Writes: {leaders.writes.total()} ({_counted(leaders.writes)})")
         print(f"Changes of leader: {leaders.changes - 1}")
-        print(f"Writes out of turn: {leaders.overlaps}, and {leaders.tolerated} tolerated at a thaw")
+        tolerated = f"{leaders.tolerated} tolerated at a thaw and {leaders.tolerated_at_restores} at restores"
+        print(f"Writes out of turn: {leaders.overlaps}, besides {tolerated}")
+        print(f"Wanted children that were deleted: {self._record.edits.destroyed}")
         print(f"Objects not as last edited: {len(self._record.edits.problems)}")
         if waits:
             median = statistics.median(waits.elements())
@@ -156,6 +181,7 @@ class Soak:
         edits, patience = self._record.edits, self._options.patience
         failures = [f"Overlap of leaders. {each}" for each in self._record.leaders.first_overlaps]
         failures += [f"Lost edit. {each}" for each in edits.problems]
+        failures += [f"Lost child. {each}" for each in edits.first_destroyed]
         if max(edits.waits, default=0) > patience:
             failures.append(f"Late edit. One waited for more than {patience:g} s.")
         if self._survivor.own_exits:

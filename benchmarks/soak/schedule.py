@@ -23,7 +23,10 @@ class Kind(enum.StrEnum):
     ERRORS = "429 and 5xx"
     CHILD_EDITED = "child edited"
     CHILD_DELETED = "child deleted"
+    HISTORIES = "children with a history"
+    ORPHANING = "orphaning delete"
     SERVER_RESTART = "server restart"
+    RESTORE = "etcd restore"
 
 
 class Fault(NamedTuple):
@@ -42,7 +45,7 @@ def schedule(seed: int, seconds: float, per_minute: float) -> Iterator[Fault]:
     deck: list[Kind] = []
     for number in range(int(seconds * per_minute / 60)):
         if not deck:  # dealt rather than drawn, so that no kind is left out
-            deck = [*Kind, *(kind for kind in Kind if kind is not Kind.SERVER_RESTART)]
+            deck = [*Kind, *(kind for kind in Kind if kind not in (Kind.SERVER_RESTART, Kind.RESTORE))]
             chance.shuffle(deck)
         yield Fault(
             at=(number + chance.random()) * slot,
