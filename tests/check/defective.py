@@ -21,7 +21,7 @@ from standfast.reconcile import queue
 from tests.harness.widgets import Widget
 
 DEFECT = Path(os.environ["DEFECT_FILE"]).read_text()
-watch._SILENCE = 3.0
+watch._LIFETIME, watch._SILENCE = 2, 3.0
 operator = Operator("small")
 
 
