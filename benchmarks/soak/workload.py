@@ -136,8 +136,8 @@ class Workload:
         async with self._turn:
             await _insist(write_elsewhere)
             beyond, position = position + 50, 0
+            self._edits.wanted = to  # first, since replicas may finalize before the server says it is ready
             yield
-            self._edits.wanted = to
             while position < beyond:
                 await _insist(write_elsewhere)
 
