@@ -8,10 +8,10 @@ from benchmarks.soak.schedule import Kind, schedule
 from tests.harness.fleet import ROOT
 
 
-def test_a_short_soak_passes():
+def test_a_short_soak_passes(tmp_path):
     # This seed freezes the leader past its lease, ends a replica in each way, edits and orphans
     # children, and restores etcd.
-    flags = ["--seed=151484", "--minutes=0.3", "--faults-per-minute=25"]
+    flags = ["--seed=151484", "--minutes=0.3", "--faults-per-minute=25", f"--logs={tmp_path}"]
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.soak", *flags], cwd=ROOT, capture_output=True, text=True
     )
