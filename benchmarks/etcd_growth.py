@@ -10,14 +10,14 @@ from pathlib import Path
 
 from standfast import Client
 from standfast.controllers.etcd import EtcdMembership
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.process import ScratchFolder
 from standfast.support import clock
 from standfast.support.waiting import running
 from standfast.testing import ControlPlane
-from standfast.testing._etcd import EtcdMembers
-from standfast.testing._replica import ReplicaProcess, eventually
+from standfast.testing.etcd import EtcdMembers
+from standfast.testing.replica import ReplicaProcess, eventually
 
 ROUNDS = 5
 

@@ -14,14 +14,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from standfast import Client
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.process import ScratchFolder
 from standfast.support import clock
 from standfast.testing import ControlPlane
-from standfast.testing._replica import ReplicaProcess, eventually
+from standfast.testing.replica import ReplicaProcess, eventually
 
 WEBSITE = Path(__file__).parents[1] / "examples" / "website.py"
 

@@ -18,7 +18,7 @@ from standfast.kinds.core_v1 import ConfigMap, Pod
 from standfast.process import ScratchFolder
 from standfast.support import clock
 from standfast.testing import ControlPlane
-from standfast.testing._replica import ReplicaProcess, eventually
+from standfast.testing.replica import ReplicaProcess, eventually
 
 
 class Round:

@@ -12,8 +12,8 @@ from pathlib import Path
 from aiohttp import web
 
 from standfast.process import ScratchFolder
-from standfast.testing._ports import unused_port
-from standfast.testing._replica import ReplicaProcess, eventually
+from standfast.testing.plane.ports import unused_port
+from standfast.testing.replica import ReplicaProcess, eventually
 
 PODS = 200
 SECONDS = 30

@@ -14,13 +14,13 @@ from pathlib import Path
 from benchmarks.subjects.widgets import Widget
 from benchmarks.work import Usage, create_all, pod, usage_of, widget
 from standfast import Client
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.process import ScratchFolder
 from standfast.support import clock
 from standfast.testing import ControlPlane, FaultProxy
-from standfast.testing._replica import ReplicaProcess, eventually
+from standfast.testing.replica import ReplicaProcess, eventually
 
 SUBJECTS = Path(__file__).with_name("subjects")
 PATIENCE = 900

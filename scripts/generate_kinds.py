@@ -44,7 +44,7 @@ from datetime import datetime
 from typing import Any
 from msgspec import field
 from standfast.kinds import Model, Resource, {modules}
-from standfast.kinds._secret import SecretBase
+from standfast.kinds.base.secret import SecretBase
 """
 
 

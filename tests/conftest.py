@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from standfast import Client
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.support import redaction
 from standfast.testing import ControlPlane

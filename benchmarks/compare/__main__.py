@@ -22,12 +22,12 @@ from benchmarks.compare.works import WORKS
 from benchmarks.subjects.widgets import Widget
 from benchmarks.work import create_all, pod
 from standfast import Client
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.process import ScratchFolder
 from standfast.support.errors import StandfastError
 from standfast.testing import ControlPlane
-from standfast.testing._binaries import DEFAULT_VERSION
+from standfast.testing.plane.binaries import DEFAULT_VERSION
 
 _PODS = "pods"  # every cold start reads this namespace
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import standfast
 from standfast.support.errors import StandfastError
-from standfast.testing._binaries import _cache_folder
+from standfast.testing.plane.binaries import _cache_folder
 
 _STEP_TIMEOUT = 900.0
 

@@ -17,7 +17,7 @@ from standfast import Client
 from standfast.process import describe_exit
 from standfast.support.errors import StandfastError
 from standfast.testing import ControlPlane
-from standfast.testing._replica import ReplicaProcess, eventually
+from standfast.testing.replica import ReplicaProcess, eventually
 
 _QUIET_SECONDS = 1.5
 _QUIET_CPU = 0.035  # seconds: three clock ticks, enough to renew a lock

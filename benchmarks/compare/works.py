@@ -9,7 +9,7 @@ from benchmarks.subjects.widgets import Widget
 from benchmarks.work import create_all, usage_of, widget
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.support import clock
-from standfast.testing._replica import ReplicaProcess
+from standfast.testing.replica import ReplicaProcess
 
 Figures = dict[str, float]
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from aiohttp import web
 
-from standfast.kinds._wire import Json
+from standfast.kinds.base.wire import Json
 from standfast.testing import Exchange, FaultProxy
-from standfast.testing._proxy import Forward
-from standfast.testing._replica import ReplicaProcess
 from standfast.testing.drills.locks import Lock, is_work
+from standfast.testing.proxy import Forward
+from standfast.testing.replica import ReplicaProcess
 
 from .checks import Edits, Leaders, Usage
 from .schedule import Kind

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from standfast import Client
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.support import clock
 from standfast.testing import ControlPlane, FaultProxy

@@ -58,7 +58,7 @@ else:
         standfast_control_plane: ControlPlane, tmp_path_factory: pytest.TempPathFactory
     ) -> AsyncIterator[Cluster]:
         """A new namespace on a real API server, in which to run operators."""
-        from standfast.testing._cluster import open_cluster
+        from standfast.testing.fixture.cluster import open_cluster
 
         async with open_cluster(standfast_control_plane, tmp_path_factory.mktemp("cluster")) as opened:
             with pytest.MonkeyPatch.context() as environment:

@@ -2,14 +2,14 @@
 
 from standfast.client import Client
 from standfast.kinds import Model, Resource, Status
-from standfast.kinds._caching import metadata_only, uncached
+from standfast.kinds.base.derived import metadata_only, uncached
 from standfast.leadership.fence import LeadershipLost
 from standfast.leadership.lead import lead
 from standfast.operator.operator import Operator
 from standfast.operator.webhooks.admission import Admission, Denied
 from standfast.reconcile.context import Context, TaskContext
+from standfast.reconcile.declaration import Ref
 from standfast.reconcile.outcomes import Stalled, Waiting
-from standfast.reconcile.watches import Ref
 from standfast.support.errors import StandfastError
 
 __all__ = [

@@ -6,8 +6,8 @@ import pytest
 
 from standfast.cache.cache import Cache
 from standfast.client.api import Api
-from standfast.client.config import load_config
-from standfast.client.transport import Transport
+from standfast.client.config.loading import load_config
+from standfast.client.http.transport import Transport
 from standfast.client.typed import BorrowedClient
 from standfast.support.waiting import running
 

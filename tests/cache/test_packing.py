@@ -8,14 +8,13 @@ import random
 import pytest
 
 from standfast.cache import informer
-from standfast.cache.entry import Entry
-from standfast.cache.packing import LARGEST_PACKED, PLAIN_BYTES
+from standfast.cache.entry import LARGEST_PACKED, PLAIN_BYTES, Entry
 from standfast.cache.store import Store
 from standfast.client.address import Key
 from standfast.kinds import ObjectMeta
-from standfast.kinds._resource import kind_of
+from standfast.kinds.base.resource import kind_of
 from standfast.kinds.core_v1 import ConfigMap, Secret
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 
 
 def noise(size):

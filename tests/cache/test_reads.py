@@ -5,10 +5,10 @@ import pytest
 from standfast.client.address import Key
 from standfast.client.selectors import Selector
 from standfast.kinds import ObjectMeta, OwnerReference
-from standfast.kinds._resource import kind_of
+from standfast.kinds.base.resource import kind_of
 from standfast.kinds.core_v1 import ConfigMap, Container, Namespace, Pod, PodSpec, ServiceAccount
 from standfast.support.errors import UsageError
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.client.tools import config_map, hang_up_after, is_watch, script
 from tests.harness.widgets import ClusterWidget, Widget, widget
 

@@ -9,13 +9,13 @@ from standfast import Resource
 from standfast.cache import informer
 from standfast.client.address import Key
 from standfast.client.selectors import Selector
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
-from standfast.kinds._resource import kind_of
+from standfast.kinds.base.resource import kind_of
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.support import clock
 from standfast.support.waiting import running
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.client.tools import config_map, grant, impersonating, is_list, is_watch, new_group, script
 from tests.harness.proxy import refusal
 from tests.harness.widgets import GROUP, widget

@@ -8,14 +8,15 @@ from pathlib import Path
 
 from standfast import Operator
 from standfast.cache.informer import Informer
-from standfast.client import follow, watch
+from standfast.client import follow
+from standfast.client import follow as watch
 from standfast.client.errors import Expired, KindNotServed, Unavailable
-from standfast.client.transport import Transport
+from standfast.client.http.transport import Transport
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap
-from standfast.leadership import for_life_rules
 from standfast.leadership.fence import Fence
-from standfast.leadership.lease import LeaseLock
+from standfast.leadership.for_life import rules as for_life_rules
+from standfast.leadership.lease.lock import LeaseLock
 from standfast.operator.replica import Replica
 from standfast.reconcile import queue
 from tests.harness.widgets import Widget

@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 
-from standfast.deploy.crds import crd_for
+from standfast.deploy.crd.definition import crd_for
 from standfast.testing import Drills
 from tests.harness.fleet import ROOT
 from tests.harness.widgets import Widget

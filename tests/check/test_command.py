@@ -11,7 +11,7 @@ from standfast.cli.main import main
 from standfast.testing import Drills, Outcome
 from standfast.testing.drills import reports
 from standfast.testing.drills.end_state import Expectation
-from standfast.testing.drills.outcome import Moment
+from standfast.testing.drills.inputs import Moment
 from tests.check.small import TIMING
 from tests.deploy.steps import manifests
 from tests.harness.fleet import ROOT

@@ -8,8 +8,8 @@ import aiohttp
 from aiohttp import web
 
 from standfast.testing import FaultProxy
-from standfast.testing._replica import eventually
 from standfast.testing.drills.replica import Replica
+from standfast.testing.replica import eventually
 
 
 async def test_a_program_that_ignores_kubeconfig_still_gets_the_proxy(tmp_path, monkeypatch):

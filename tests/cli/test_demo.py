@@ -2,8 +2,8 @@
 
 # Every replica skips its release, as in the incident.
 SABOTAGE = """
-from standfast.leadership.lease import LeaseLock
-from standfast.leadership.timing import Timing
+from standfast.leadership.lease.lock import LeaseLock
+from standfast.leadership.lock import Timing
 async def keep(self, handover): pass
 LeaseLock.release = keep
 Timing.__init__ = lambda self, *_, init=Timing.__init__: init(self, 3, 2, 0.3)

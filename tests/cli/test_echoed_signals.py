@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.widgets import widget
 from tests.node.pods import pod
 
@@ -16,8 +16,8 @@ from tests.node.pods import pod
 ECHOING = """
 import signal, sys
 from standfast.cli.main import main
-from standfast.node.shutdown import Shutdown
-from standfast.operator.stop import Stop
+from standfast.node.shutdown.trigger import Shutdown
+from standfast.leadership.stop import Stop
 
 def echoing(stop):
     def stop_and_echo(self):
@@ -65,7 +65,7 @@ async def test_a_node_stops_its_pods_in_order(fleet):
 def test_an_echo_does_not_cut_the_unwinding_of_a_start_short():
     program = """
 import signal
-from standfast.support.signals import interrupt_on_signals
+from standfast.support.process import interrupt_on_signals
 interrupt_on_signals()
 try:
     signal.raise_signal(signal.SIGTERM)

@@ -16,7 +16,7 @@ from standfast.client import (
     NotFound,
     Unavailable,
 )
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import InvalidObject, ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap, Secret

@@ -4,11 +4,11 @@ import pytest
 
 from standfast import Client
 from standfast.client import ApiError, Unavailable
-from standfast.client.pool import Siblings
-from standfast.client.request import ambient_gate
+from standfast.client.http.pool import Siblings
+from standfast.client.http.request import ambient_gate
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.leadership.fence import Fence, LeadershipLost
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.client.tools import config_map, hang_up_after, hang_up_before, say_nothing, script
 from tests.harness.proxy import refusal
 

@@ -8,7 +8,7 @@ import pytest
 
 from standfast import Model, Operator, Resource, Status
 from standfast.client.patches import AmbiguousEdit, replay
-from standfast.deploy.crds import crd_for
+from standfast.deploy.crd.definition import crd_for
 from standfast.kinds import ObjectMeta
 from tests.harness.crds import temporary_crds
 from tests.harness.in_process import settled

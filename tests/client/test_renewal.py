@@ -7,10 +7,11 @@ import json
 import pytest
 from aiohttp import web
 
-from standfast.client import heartbeat, watch
+from standfast.client import follow as watch
+from standfast.client.http import stream as heartbeat
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.support import clock
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.client.test_watch import watching
 from tests.client.tools import config_map, is_list, is_watch, say_nothing, script
 from tests.harness.proxy import refusal

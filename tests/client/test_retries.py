@@ -5,7 +5,8 @@ import time
 import pytest
 
 from standfast import Client
-from standfast.client import Unavailable, transport
+from standfast.client import Unavailable
+from standfast.client.http import transport
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap
 from tests.client.tools import Blackout, config_map, hang_up_after, hang_up_before, say_nothing, script

@@ -5,8 +5,8 @@ import pytest
 from standfast.client import Conflict, NotFound, api
 from standfast.client.selectors import Selector
 from standfast.kinds import ObjectMeta
-from standfast.kinds._resource import kind_of
 from standfast.kinds.apps_v1 import Deployment
+from standfast.kinds.base.resource import kind_of
 from standfast.kinds.core_v1 import ConfigMap, Namespace, Secret, ServiceAccount
 from standfast.kinds.rbac_v1 import Role
 from standfast.support.errors import UsageError

@@ -7,11 +7,13 @@ import pytest
 from aiohttp import web
 
 from standfast import Client
-from standfast.client import Forbidden, heartbeat, watch
+from standfast.client import Forbidden
+from standfast.client import follow as watch
 from standfast.client.address import Collection
-from standfast.kinds._resource import kind_of
+from standfast.client.http import stream as heartbeat
+from standfast.kinds.base.resource import kind_of
 from standfast.kinds.core_v1 import ConfigMap
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.client.tools import Blackout, config_map, impersonating, is_list, is_watch, script
 from tests.harness.proxy import kubeconfig_for, refusal
 

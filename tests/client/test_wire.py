@@ -15,13 +15,15 @@ import pytest
 import uvloop
 from yarl import URL
 
-from standfast.client import ApiError, Forbidden, Unavailable, host, pool
-from standfast.client.config import load_config
-from standfast.client.request import Request
-from standfast.client.transport import Transport
+from standfast.client import ApiError, Forbidden, Unavailable
+from standfast.client.config.loading import load_config
+from standfast.client.http import pool
+from standfast.client.http import route as host
+from standfast.client.http.request import Request
+from standfast.client.http.transport import Transport
 from standfast.support.errors import UsageError
-from standfast.testing._ports import unused_port
-from standfast.testing._replica import eventually
+from standfast.testing.plane.ports import unused_port
+from standfast.testing.replica import eventually
 from tests.config.certificates import Issued
 from tests.harness.proxy import kubeconfig_for
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from standfast.client.auth import Authenticator, Credentials, CredentialsError
+from standfast.client.config.auth import Authenticator, Credentials, CredentialsError
 
 
 class Source:

@@ -9,9 +9,9 @@ from datetime import timedelta
 
 import pytest
 
-from standfast.client import exec_plugin
-from standfast.client.auth import CredentialsError
-from standfast.client.config import load_config
+from standfast.client.config import exec_plugin
+from standfast.client.config.auth import CredentialsError
+from standfast.client.config.loading import load_config
 from standfast.support.clock import format_time, wall_time
 from standfast.support.errors import UsageError
 from standfast.support.redaction import redact
@@ -19,7 +19,7 @@ from tests.config.certificates import Issued, data, shake_hands
 
 V1 = "client.authentication.k8s.io/v1"
 LOAD = (
-    "import asyncio, sys; from standfast.client.config import load_config; "
+    "import asyncio, sys; from standfast.client.config.loading import load_config; "
     "current = load_config(sys.argv[1]).authenticator.current; "
 )
 
@@ -152,7 +152,7 @@ async def test_a_bad_plugin_is_explained_and_given_a_rest(
     plugin, authenticator, script, message, monkeypatch
 ):
     monkeypatch.setattr(exec_plugin.ExecPlugin, "pause", 30)
-    monkeypatch.setattr("standfast.client.auth.redact", str)  # the message must be clean by itself
+    monkeypatch.setattr("standfast.client.config.auth.redact", str)  # the message must be clean by itself
     plugin.run_script(script)
     for _ in range(3):
         with pytest.raises(CredentialsError, match=message) as caught:

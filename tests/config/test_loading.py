@@ -6,7 +6,7 @@ import traceback
 
 import pytest
 
-from standfast.client.config import load_config
+from standfast.client.config.loading import load_config
 from standfast.support.errors import UsageError
 from standfast.support.redaction import redact
 
@@ -53,7 +53,9 @@ def test_an_ipv6_service_host_is_bracketed(pod, monkeypatch):
 
 
 def test_a_pod_starts_without_yaml(pod):
-    code = "import sys, standfast.client.config as c; c.load_config(); sys.exit('yaml' in sys.modules)"
+    code = (
+        "import sys, standfast.client.config.loading as c; c.load_config(); sys.exit('yaml' in sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from standfast.client.proxy import choose_proxy
+from standfast.client.config.proxy import choose_proxy
 from standfast.support.errors import UsageError
 
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption
 
-from standfast.client.config import load_config
+from standfast.client.config.loading import load_config
 from standfast.support.errors import UsageError
 from tests.config.certificates import Issued, data, shake_hands
 
@@ -106,7 +106,7 @@ async def test_a_rotated_authority_is_trusted(pod, server, skip_ahead):
 
 def test_a_key_is_loaded_where_no_file_can_be_written(kubeconfig):
     code = (
-        "import resource, sys; from standfast.client.config import load_config; "
+        "import resource, sys; from standfast.client.config.loading import load_config; "
         "resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)); load_config(sys.argv[1])"
     )
     path = kubeconfig(TRUST, inline(JANE.certificate, JANE.key))

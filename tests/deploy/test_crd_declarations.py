@@ -10,7 +10,7 @@ from msgspec import Meta, field
 
 from standfast import Model, Resource, Status
 from standfast.client import Invalid
-from standfast.deploy.crds import crd_for, is_built_in
+from standfast.deploy.crd.definition import crd_for, is_built_in
 from standfast.deploy.install import install_crds
 from standfast.kinds import ObjectMeta, apiextensions_v1, core_v1, immutable, rbac_v1
 from standfast.support.errors import UsageError

@@ -12,9 +12,9 @@ import pytest
 from msgspec import Meta, field
 
 from standfast import Model, Resource, Status
-from standfast.deploy.crds import crd_for
+from standfast.deploy.crd.definition import crd_for
 from standfast.kinds import ObjectMeta, apps_v1, batch_v1, core_v1
-from standfast.kinds._wire import plain, to_manifest
+from standfast.kinds.base.wire import plain, to_manifest
 from tests.kinds.raw_api import RawApi, Refused
 
 GROUP = "crds.standfast.dev"

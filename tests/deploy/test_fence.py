@@ -16,7 +16,7 @@ from standfast.deploy.fence import fence_for
 from standfast.kinds import ObjectMeta
 from standfast.kinds.coordination_v1 import Lease, LeaseSpec
 from standfast.kinds.core_v1 import ConfigMap
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.deploy.steps import kubectl, pod_kubeconfig, standfast
 
 

@@ -19,8 +19,8 @@ from standfast.deploy.generate.reading import Definition, Schema
 from standfast.deploy.generate.source import module_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import kind_of
-from standfast.kinds._kind import Kind
-from standfast.kinds._wire import decode, to_manifest
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.wire import decode, to_manifest
 from standfast.support.yaml_files import read_document, read_documents
 from standfast.testing import ControlPlane
 

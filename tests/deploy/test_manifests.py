@@ -9,7 +9,7 @@ import yaml
 from standfast import Model, Operator, Resource, Status, metadata_only, uncached
 from standfast.controllers.etcd import EtcdMembership
 from standfast.controllers.templates.folder import read_crds
-from standfast.deploy.crds import crd_for
+from standfast.deploy.crd.definition import crd_for
 from standfast.deploy.install import install_crds
 from standfast.deploy.manifests import crd_manifests
 from standfast.deploy.rbac import Placement, rbac_for
@@ -18,8 +18,8 @@ from standfast.kinds.apps_v1 import Deployment
 from standfast.kinds.core_v1 import ConfigMap, Node, Secret, Service
 from standfast.operator.operator import declarations_of
 from standfast.support.certificates import Authority
-from standfast.testing._etcd import EtcdMembers
-from standfast.testing._replica import eventually
+from standfast.testing.etcd import EtcdMembers
+from standfast.testing.replica import eventually
 from tests.deploy.steps import kubectl, manifests, pod_kubeconfig, standfast
 from tests.harness.crds import temporary_crds
 from tests.harness.fleet import ROOT

@@ -5,7 +5,7 @@ import pytest
 from standfast import Operator
 from standfast.kinds.core_v1 import ConfigMap, Service
 from standfast.testing import ControlPlane
-from standfast.testing._cluster import open_cluster
+from standfast.testing.fixture.cluster import open_cluster
 from tests.harness.widgets import Widget, widget
 from tests.reconcile.histories import port, service
 from tests.reconcile.steps import config_map, once, owners_of, reference_to

@@ -10,7 +10,7 @@ from standfast.client import Forbidden
 from standfast.controllers.templates import TemplateConfig, operator_for
 from standfast.kinds.apiextensions_v1 import CustomResourceDefinition
 from standfast.kinds.core_v1 import ConfigMap
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.deploy.steps import kubectl, manifests
 from tests.harness.in_process import operating, settled
 from tests.harness.release import release  # noqa: F401

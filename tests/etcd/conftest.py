@@ -5,7 +5,7 @@ import pytest
 
 from standfast import Client
 from standfast.controllers.etcd import EtcdMembership
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from tests.etcd.steps import Site
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from standfast.controllers.etcd import operator  # noqa: F401
 from standfast.controllers.etcd.gateway import Gateway
-from standfast.reconcile.children import Children
+from standfast.reconcile.children.children import Children
 from standfast.reconcile.primary import Primary
 
 one_at_a_time = asyncio.Lock()  # so that no step of the other cluster is cut off before it is noted

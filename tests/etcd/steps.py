@@ -10,8 +10,8 @@ from standfast.kinds.core_v1 import Secret
 from standfast.kinds.events_v1 import Event
 from standfast.support.certificates import Authority
 from standfast.support.waiting import running
-from standfast.testing._etcd import EtcdMembers
-from standfast.testing._replica import eventually
+from standfast.testing.etcd import EtcdMembers
+from standfast.testing.replica import eventually
 from tests.harness.in_process import settled
 from tests.harness.widgets import ready_of
 

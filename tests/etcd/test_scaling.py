@@ -8,7 +8,7 @@ from standfast.controllers.etcd import EtcdMembership, operator
 from standfast.controllers.etcd.gateway import Gateway
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.support.waiting import running
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.etcd.steps import voters
 from tests.harness.fleet import SHORT_TIMING
 

@@ -10,7 +10,7 @@ from examples.tenant_database import Tenant, operator
 from standfast import StandfastError
 from standfast.kinds.apps_v1 import Deployment
 from standfast.kinds.core_v1 import ConfigMap, Secret
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.fleet import ROOT, SHORT_TIMING
 from tests.testing.kubectl import Kubectl
 

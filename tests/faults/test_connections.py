@@ -7,11 +7,14 @@ import subprocess
 import pytest
 
 from standfast import Client
-from standfast.client import ApiError, heartbeat, pool, watch
+from standfast.client import ApiError
+from standfast.client import follow as watch
+from standfast.client.http import pool
+from standfast.client.http import stream as heartbeat
 from standfast.kinds.core_v1 import ConfigMap, Secret
 from standfast.support import clock
 from standfast.support.waiting import running
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.client.tools import config_map, names
 from tests.faults.relay import Relay
 from tests.harness.fleet import SHORT_TIMING, Fleet

@@ -4,10 +4,10 @@ import asyncio
 import random
 
 from standfast import Client, Operator
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds.core_v1 import ConfigMap, Namespace
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.in_process import operating, settled
 from tests.harness.proxy import refusal
 from tests.harness.widgets import Widget, widget

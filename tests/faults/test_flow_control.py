@@ -7,16 +7,17 @@ import ssl
 from yarl import URL
 
 from standfast import Client, Operator
-from standfast.client import heartbeat, watch
-from standfast.client.config import load_config
+from standfast.client import follow as watch
+from standfast.client.config.loading import load_config
+from standfast.client.http import stream as heartbeat
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.kinds.flowcontrol_v1 import FlowSchema
 from standfast.leadership.settings import LockSettings
 from standfast.operator.operator import declarations_of
 from standfast.operator.replica import Replica, ReplicaSettings
 from standfast.testing import ControlPlane
-from standfast.testing._in_process import alive, becomes_ready
-from standfast.testing._replica import eventually
+from standfast.testing.fixture.in_process import alive, becomes_ready
+from standfast.testing.replica import eventually
 from tests.client.tools import config_map, impersonating
 
 USER = "starved"

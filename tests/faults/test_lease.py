@@ -3,7 +3,7 @@
 import signal
 
 from standfast.support import clock
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.fleet import SHORT_TIMING
 from tests.harness.in_process import settled
 from tests.harness.proxy import forever, refusal

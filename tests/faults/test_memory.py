@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 
 from standfast import Client
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import Secret
 from standfast.testing import ControlPlane
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.fleet import Fleet
 from tests.harness.widgets import Widget, widget
 

@@ -11,17 +11,17 @@ from standfast import Model, Operator, Resource, Status
 from standfast.cache.informer import Informer, Scope
 from standfast.client.address import Collection, Key, collection_path, object_path
 from standfast.client.api import MERGE_PATCH, Api
-from standfast.client.request import Request
-from standfast.deploy.crds import crds_for
+from standfast.client.http.request import Request
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import InvalidObject, ObjectMeta
-from standfast.kinds._resource import kind_of
-from standfast.kinds._wire import decode
 from standfast.kinds.apps_v1 import ControllerRevision
+from standfast.kinds.base.resource import kind_of
+from standfast.kinds.base.wire import decode
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.support.waiting import Pulse
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.cache.conftest import process
 from tests.client.tools import config_map, new_group
 from tests.harness.in_process import settled

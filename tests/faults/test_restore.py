@@ -8,18 +8,18 @@ import json
 import pytest
 
 from standfast import Client, Operator
-from standfast.client.config import load_config
-from standfast.deploy.crds import crds_for
+from standfast.client.config.loading import load_config
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import ObjectMeta
-from standfast.kinds._resource import kind_of
+from standfast.kinds.base.resource import kind_of
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.leadership.settings import LockSettings
 from standfast.operator.operator import declarations_of
 from standfast.operator.replica import Replica, ReplicaSettings
 from standfast.testing import ControlPlane
-from standfast.testing._in_process import alive, becomes_ready
-from standfast.testing._replica import eventually
+from standfast.testing.fixture.in_process import alive, becomes_ready
+from standfast.testing.replica import eventually
 from tests.cache.conftest import Process
 from tests.client.tools import config_map, names
 from tests.harness.in_process import settled

@@ -11,7 +11,7 @@ from standfast.client import follow
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.support import clock
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.client.tools import is_watch
 from tests.harness.in_process import settled
 from tests.harness.proxy import refusal

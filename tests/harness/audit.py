@@ -5,7 +5,7 @@ import uuid
 
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 
 
 class Writes:

@@ -4,7 +4,7 @@ import contextlib
 
 from standfast.deploy.install import install_crds
 from standfast.kinds.apiextensions_v1 import CustomResourceDefinition
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 
 
 async def remove_crd(client, name):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from standfast.client import NotFound
 from standfast.kinds.coordination_v1 import Lease
-from standfast.testing._replica import ReplicaProcess, eventually
+from standfast.testing.replica import ReplicaProcess, eventually
 
 ROOT = Path(__file__).parents[2]
 DEFAULT_TIMING = []

@@ -2,14 +2,14 @@
 
 import contextlib
 
-from standfast.client.config import load_config
+from standfast.client.config.loading import load_config
 from standfast.client.selectors import Selector
 from standfast.leadership.settings import LockSettings
 from standfast.operator.operator import declarations_of
 from standfast.operator.replica import Replica, ReplicaSettings
-from standfast.testing._in_process import alive, becomes_ready
-from standfast.testing._replica import eventually
-from standfast.testing._running import current_ready
+from standfast.testing.fixture.in_process import alive, becomes_ready
+from standfast.testing.fixture.running import current_ready
+from standfast.testing.replica import eventually
 from tests.harness.widgets import Widget, ready_of
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from standfast import Client, Operator
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap
-from standfast.operator import watchdog
+from standfast.leadership import stop as watchdog
 from standfast.support import clock
 from tests.harness.widgets import Widget
 

@@ -9,10 +9,11 @@ import pytest
 import yaml
 
 from scripts import generate_kinds
-from standfast.kinds import ObjectMeta, Resource, _wire, apps_v1, core_v1, meta_v1
-from standfast.kinds._resource import kind_of
-from standfast.kinds._wire import decode, to_manifest
+from standfast.kinds import ObjectMeta, Resource, apps_v1, core_v1, meta_v1
 from standfast.kinds.apiextensions_v1 import CustomResourceDefinition
+from standfast.kinds.base import wire as _wire
+from standfast.kinds.base.resource import kind_of
+from standfast.kinds.base.wire import decode, to_manifest
 from tests.kinds.raw_api import RawApi
 
 MODULES = sorted(name.removesuffix(".py") for name in generate_kinds.committed() if name != "_groups.py")

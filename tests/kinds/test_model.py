@@ -6,8 +6,8 @@ import pytest
 
 from standfast import Model, Resource, Status
 from standfast.kinds import InvalidObject, ObjectMeta
-from standfast.kinds._resource import kind_of
-from standfast.kinds._wire import decode, to_manifest
+from standfast.kinds.base.resource import kind_of
+from standfast.kinds.base.wire import decode, to_manifest
 from standfast.support.errors import UsageError
 
 

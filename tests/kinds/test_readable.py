@@ -9,8 +9,8 @@ import pytest
 
 from standfast.client.patches import json_patch, merge_patch, replay
 from standfast.kinds import InvalidObject
-from standfast.kinds._readable import MOST_LEVELS, readable, why_unreadable
-from standfast.kinds._wire import decode
+from standfast.kinds.base.readable import MOST_LEVELS, readable, why_unreadable
+from standfast.kinds.base.wire import decode
 from standfast.kinds.core_v1 import Pod
 
 TEXTS = ["", "[[[[", "]]}}", '"', "\\", '\\"[', "[]", '""', "größe 😀", "\\ud800"]

@@ -5,10 +5,9 @@ import itertools
 import random
 from datetime import UTC, datetime, timedelta
 
-from standfast.leadership.lease_record import Record, lease_for
-from standfast.leadership.lease_rules import Candidate, Read, Wait, Write
-from standfast.leadership.lock import Grant, Lost
-from standfast.leadership.timing import Timing
+from standfast.leadership.lease.record import Record, lease_for
+from standfast.leadership.lease.rules import Candidate, Read, Wait, Write
+from standfast.leadership.lock import Grant, Lost, Timing
 
 TIMING = Timing(15, 10, 2)
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)

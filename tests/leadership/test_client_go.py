@@ -5,7 +5,7 @@ import signal
 
 from standfast.kinds.coordination_v1 import Lease
 from standfast.process import ChildProcess
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 
 LOCK = ["--lock-name=kube-controller-manager", "--lock-namespace=kube-system"]
 TIMING = ["--lease-duration=4s", "--renew-deadline=2s", "--retry-period=300ms"]

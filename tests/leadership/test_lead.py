@@ -13,7 +13,7 @@ from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.support.errors import UsageError
 from standfast.support.waiting import running
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 
 PROGRAM = """
 import asyncio, sys, time, standfast

@@ -10,7 +10,7 @@ import standfast
 from standfast.kinds import ObjectMeta
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import ConfigMap
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.locks.steps import LOCK
 
 PROGRAM = """

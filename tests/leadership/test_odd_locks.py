@@ -9,8 +9,8 @@ import standfast
 from standfast.cli.main import main
 from standfast.client.address import Key
 from standfast.kinds.coordination_v1 import Lease
-from standfast.leadership.lease_record import HANDOVER_ANNOTATION, HOME_ANNOTATION, LEASE
-from standfast.testing._replica import eventually
+from standfast.leadership.lease.record import HANDOVER_ANNOTATION, HOME_ANNOTATION, LEASE
+from standfast.testing.replica import eventually
 from tests.locks.steps import make_lock, make_pod
 
 TIMES = [

@@ -6,10 +6,9 @@ import pytest
 
 from standfast import LeadershipLost
 from standfast.leadership.fence import Fence
-from standfast.leadership.lease_record import Purpose, Record, lease_for
-from standfast.leadership.lease_rules import Candidate, Read, Wait, Write
-from standfast.leadership.lock import Lost
-from standfast.leadership.timing import Timing
+from standfast.leadership.lease.record import Purpose, Record, lease_for
+from standfast.leadership.lease.rules import Candidate, Read, Wait, Write
+from standfast.leadership.lock import Lost, Timing
 from standfast.support.errors import UsageError
 
 NOON = datetime(2026, 1, 2, 12, tzinfo=UTC)

@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from standfast import Client
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap, ServiceAccount
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.widgets import ClusterWidget, Widget
 from tests.locks.steps import make_lock, make_pod
 

@@ -8,7 +8,7 @@ from standfast.client import NotFound
 from standfast.kinds import ObjectMeta, OwnerReference
 from standfast.kinds.core_v1 import ConfigMap, Container, Pod, PodSpec
 from standfast.support.waiting import running
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 
 LOCK = "widgets"
 # With so rare a poll, whatever happens within a test is the work of a watch.

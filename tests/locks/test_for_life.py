@@ -11,7 +11,7 @@ import standfast
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap, Node, Pod, Service, ServiceSpec
 from standfast.kinds.events_v1 import Event
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.proxy import forever, refusal
 from tests.locks.steps import (
     LOCK,

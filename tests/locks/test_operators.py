@@ -7,10 +7,10 @@ import pytest
 
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import Pod
-from standfast.leadership.lease_record import HOME_ANNOTATION
+from standfast.leadership.lease.record import HOME_ANNOTATION
 from standfast.leadership.pods import Home
 from standfast.support import clock
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.fleet import SHORT_TIMING
 from tests.harness.in_process import settled
 from tests.harness.proxy import FaultProxy, refusal

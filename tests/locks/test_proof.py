@@ -5,13 +5,13 @@ from datetime import timedelta
 
 import pytest
 
-from standfast.kinds._wire import decode, plain
+from standfast.kinds.base.wire import decode, plain
 from standfast.kinds.core_v1 import Pod
-from standfast.leadership.for_life_rules import State, judge
+from standfast.leadership.for_life.rules import State, judge
 from standfast.leadership.pods import Home
-from standfast.node.container import _carried_over
+from standfast.node.pods.container import _carried_over
 from standfast.support import clock
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.fleet import SHORT_TIMING
 from tests.harness.proxy import forever
 from tests.locks.steps import lock_owner, make_lock, make_pod, set_status, standing

@@ -6,8 +6,8 @@ import sys
 import time
 from pathlib import Path
 
-from standfast.testing._ports import unused_port
-from standfast.testing._replica import eventually
+from standfast.testing.plane.ports import unused_port
+from standfast.testing.replica import eventually
 
 SERVICE = str(Path(__file__).with_name("service.py"))
 CRITICAL = 2_000_000_000

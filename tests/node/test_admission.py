@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from standfast.kinds.core_v1 import Pod
-from standfast.node.admission import NO_GROUP, Identity, refusals, run_as, unenforced, wants_token
+from standfast.node.pods.admission import NO_GROUP, Identity, refusals, run_as, unenforced, wants_token
 
 ROOT = Identity(0, 0, (0, 6))
 USER = Identity(1000, 1000, (27,))

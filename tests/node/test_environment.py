@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from standfast.kinds.core_v1 import ConfigMap, Pod, Secret
-from standfast.node.environment import MissingSource, amount, data_of, environment, expand, host_capacity
+from standfast.node.pods.environment import MissingSource, amount, data_of, environment, expand, host_capacity
 from standfast.support.redaction import MASK, redact
 
 STORED = {

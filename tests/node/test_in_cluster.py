@@ -11,10 +11,10 @@ import time
 import pytest
 
 from standfast import Client
-from standfast.kinds._wire import plain
+from standfast.kinds.base.wire import plain
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import ConfigMap, Node, Pod
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.proxy import forever
 from tests.node.pods import condition, end_of, gone, is_ready, pod, service
 

@@ -9,8 +9,8 @@ import pytest
 from dbus_fast import Message, MessageType
 from dbus_fast.aio import MessageBus
 
-from standfast.node import logind as module
-from standfast.node.logind import Logind, LogindUnavailable
+from standfast.node.shutdown import logind as module
+from standfast.node.shutdown.logind import Logind, LogindUnavailable
 from tests.node.logind import MANAGER, NAME, PATH, StandInLogind
 
 pytestmark = pytest.mark.timeout(20)

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from standfast.node import pod_folder
-from standfast.node.admission import Identity
-from standfast.node.pod_folder import PodFolder
+from standfast.node.folder import watcher as pod_folder
+from standfast.node.folder.watcher import PodFolder
+from standfast.node.pods.admission import Identity
 from standfast.support.errors import UsageError
 
 AGENT = Identity(1000, 1000, ())

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from standfast.node.output import MOST_LOG_BYTES
+from standfast.node.pods.output import MOST_LOG_BYTES
 from standfast.node.state import StateFolder
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.node.pods import end_of, gone, is_alive, is_ready, pod, runs_as_root
 
 

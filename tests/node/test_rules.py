@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from standfast.kinds.core_v1 import Container, Probe
-from standfast.node.probe_state import ProbeState
-from standfast.node.restarts import RestartBackoff
-from standfast.node.shutdown_plan import CRITICAL, ShutdownPlan
+from standfast.node.pods.container import RestartBackoff
+from standfast.node.probes.schedule import ProbeState
+from standfast.node.shutdown.plan import CRITICAL, ShutdownPlan
 from standfast.support.errors import UsageError
 
 

@@ -4,7 +4,7 @@ import os
 import signal
 import time
 
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.node.logind import StandInLogind
 from tests.node.pods import CRITICAL, condition, cpu_seconds, end_of, gone, is_alive, is_ready, pod
 

@@ -17,8 +17,8 @@ from yarl import URL
 from standfast.operator import port
 from standfast.operator.probes import listen
 from standfast.support.certificates import Authority
-from standfast.testing._ports import unused_port
-from standfast.testing._replica import eventually
+from standfast.testing.plane.ports import unused_port
+from standfast.testing.replica import eventually
 
 LIMITED = ["sh", "-c", 'ulimit -n 1024; exec "$@"', "sh", sys.executable, "-m", "standfast"]
 HALF_A_HEAD = b"GET /livez HTTP/1.1\r\nHost: a\r\n"

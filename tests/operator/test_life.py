@@ -6,9 +6,9 @@ import socket
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.in_process import settled
 from tests.harness.proxy import kubeconfig_for
 from tests.harness.rights import Account

@@ -8,7 +8,7 @@ import pytest
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.support import clock
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.fleet import SHORT_TIMING
 from tests.harness.in_process import settled
 from tests.harness.proxy import forever

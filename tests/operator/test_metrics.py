@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from standfast import Operator, Stalled
 from standfast.reconcile.queue import Result, WorkQueue
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.in_process import settled
 from tests.harness.widgets import Widget, widget
 

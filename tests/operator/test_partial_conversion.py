@@ -12,7 +12,7 @@ from standfast import Model, Operator, Resource, Status
 from standfast.client import ApiError
 from standfast.operator.operator import declarations_of
 from standfast.operator.webhooks.conversion import ConversionRequest, convert
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.deploy.steps import kubectl
 from tests.harness.crds import remove_crd
 

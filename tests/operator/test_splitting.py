@@ -4,7 +4,7 @@ import signal
 
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.deploy.steps import manifests
 from tests.harness.in_process import settled
 from tests.harness.widgets import Widget, WidgetSpec

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from standfast.kinds.core_v1 import ConfigMap
-from standfast.support.signals import ECHO_SECONDS
-from standfast.testing._replica import eventually
+from standfast.support.process import ECHO_SECONDS
+from standfast.testing.replica import eventually
 from tests.harness.in_process import settled
 from tests.harness.proxy import FaultProxy, forever
 from tests.harness.widgets import Widget, widget

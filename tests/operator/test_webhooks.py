@@ -19,8 +19,8 @@ from standfast.kinds.admissionregistration_v1 import ValidatingWebhookConfigurat
 from standfast.kinds.core_v1 import ConfigMap, Secret
 from standfast.operator.webhooks.certificates import OwnCertificate
 from standfast.support.certificates import Authority
-from standfast.testing._ports import unused_port
-from standfast.testing._replica import eventually
+from standfast.testing.plane.ports import unused_port
+from standfast.testing.replica import eventually
 from tests.deploy.steps import manifests, pod_kubeconfig
 from tests.harness.crds import remove_crd
 from tests.harness.fleet import ROOT

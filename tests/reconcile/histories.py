@@ -8,7 +8,7 @@ from standfast import Client, Operator
 from standfast.client.address import Key
 from standfast.client.api import JSON_PATCH, STRATEGIC_PATCH
 from standfast.kinds import kind_named
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.in_process import settled
 from tests.harness.widgets import Widget, widget
 from tests.reconcile.steps import edit

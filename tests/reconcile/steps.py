@@ -5,10 +5,10 @@ import uuid
 
 from standfast.client.errors import NotFound
 from standfast.kinds import ObjectMeta
-from standfast.kinds._resource import OwnerReference, kind_of
+from standfast.kinds.base.resource import OwnerReference, kind_of
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.kinds.events_v1 import Event
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.in_process import settled
 from tests.harness.widgets import Widget, widget
 

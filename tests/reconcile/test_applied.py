@@ -9,8 +9,8 @@ import pytest
 from standfast import Client
 from standfast.client.errors import ApiError
 from standfast.client.patches import merge_patch
-from standfast.kinds._wire import to_manifest
-from standfast.reconcile.applied import is_applied, without_nulls
+from standfast.kinds.base.wire import to_manifest
+from standfast.reconcile.children.applied import is_applied, without_nulls
 from standfast.support.errors import UsageError
 from tests.reconcile.samples import children
 

@@ -10,7 +10,7 @@ from standfast.client import Invalid
 from standfast.deploy.install import install_crds
 from standfast.kinds.apiextensions_v1 import CustomResourceDefinition
 from standfast.kinds.core_v1 import ConfigMap
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.in_process import settled
 from tests.harness.widgets import Widget, ready_of, widget
 from tests.reconcile.histories import (

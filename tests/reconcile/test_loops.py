@@ -11,7 +11,7 @@ import pytest
 from standfast import Client, Operator, Waiting
 from standfast.cache.entry import entry_for, meta_of
 from standfast.client.address import Key
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import kind_of
 from standfast.kinds.core_v1 import ConfigMap

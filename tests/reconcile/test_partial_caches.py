@@ -5,7 +5,7 @@ import pytest
 from standfast import Operator, StandfastError, metadata_only, uncached
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import Secret
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.in_process import settled
 from tests.harness.widgets import Widget
 

@@ -7,7 +7,7 @@ import pytest
 from standfast import Operator, Waiting
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.widgets import Widget, WidgetSpec
 
 

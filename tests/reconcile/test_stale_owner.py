@@ -3,7 +3,7 @@
 import pytest
 
 from standfast import Resource, Status
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap

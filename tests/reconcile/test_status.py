@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from standfast import Model, Resource, Stalled, Status
-from standfast.deploy.crds import crd_for
+from standfast.deploy.crd.definition import crd_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import Condition, ObjectMeta
 from standfast.kinds.core_v1 import Container, Pod, PodSpec

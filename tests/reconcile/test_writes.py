@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import ObjectMeta
-from standfast.kinds._wire import decode
 from standfast.kinds.apps_v1 import Deployment, StatefulSet
+from standfast.kinds.base.wire import decode
 from standfast.kinds.batch_v1 import CronJob
 from standfast.kinds.core_v1 import ConfigMap, Secret, Service, ServiceAccount
 from standfast.kinds.networking_v1 import Ingress, NetworkPolicy

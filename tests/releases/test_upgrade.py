@@ -13,7 +13,7 @@ from standfast.deploy.install import install_crds
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap, Service
 from standfast.kinds.events_v1 import Event
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.deploy.steps import kubectl, pod_kubeconfig
 from tests.harness.in_process import settled
 from tests.reconcile.steps import find, gone, once, owners_of

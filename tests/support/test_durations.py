@@ -1,6 +1,6 @@
 import pytest
 
-from standfast.support.durations import parse_duration
+from standfast.support.clock import parse_duration
 from standfast.support.errors import UsageError
 
 

@@ -3,7 +3,7 @@ import gc
 import weakref
 
 from standfast.support import heap
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 
 
 class Cycle:

@@ -14,23 +14,23 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from standfast.client.address import Key, collection_path, object_path
+from standfast.client.config.tls import Pem
 from standfast.client.patches import json_patch, merge_patch, replay
 from standfast.client.selectors import Selector
-from standfast.client.tls import Pem
-from standfast.kinds._kind import Kind
-from standfast.kinds._named import kind_named
-from standfast.kinds._resource import kind_of
-from standfast.node.environment import amount
-from standfast.node.shutdown_plan import ShutdownPlan
-from standfast.operator.permissions import VERBS, Permission, understand_permissions
+from standfast.kinds.base.derived import kind_named
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.resource import kind_of
+from standfast.node.pods.environment import amount
+from standfast.node.shutdown.plan import ShutdownPlan
+from standfast.operator.declarations import VERBS, Permission, understand_permissions
 from standfast.operator.probes import parse_address
-from standfast.reconcile.applied import _amount as applied_amount
-from standfast.support.durations import format_duration, parse_duration
+from standfast.reconcile.children.applied import _amount as applied_amount
+from standfast.support.clock import format_duration, parse_duration
 from standfast.support.errors import UsageError
 from standfast.support.yaml_files import parse_documents
 from standfast.support.yaml_output import dump_documents
-from standfast.testing._exchange import Exchange
 from standfast.testing.drills.inputs import read_objects
+from standfast.testing.proxy import Exchange
 
 seeded = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from standfast import Operator
-from standfast.operator.checks import check_async
+from standfast.operator.declarations import check_async
 from standfast.operator.operator import declarations_of
 from standfast.support.errors import UsageError
 from tests.harness.widgets import Widget

@@ -4,7 +4,7 @@ import pytest
 
 from standfast import Client
 from standfast.controllers.templates import ClusterTemplateConfig, TemplateConfig
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 
 

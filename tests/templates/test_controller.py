@@ -14,7 +14,7 @@ from standfast.controllers.templates.offline import render_files
 from standfast.kinds import ObjectMeta, kind_named
 from standfast.kinds.core_v1 import ConfigMap, Secret
 from standfast.kinds.events_v1 import Event
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 from tests.harness.crds import temporary_crds
 from tests.harness.fleet import ROOT, SHORT_TIMING
 from tests.harness.in_process import settled

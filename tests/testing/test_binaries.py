@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from standfast.support.errors import StandfastError, UsageError
-from standfast.testing import ControlPlane, _install
+from standfast.testing import ControlPlane
+from standfast.testing.plane import install as _install
 from tests.process.watching import assert_all_end, descendants, wait_until
 
 FIND_ETCD = "from standfast.testing import ControlPlane; print(ControlPlane().binary('etcd'))"

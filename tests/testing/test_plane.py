@@ -11,7 +11,8 @@ import yaml
 
 from standfast.support.errors import StandfastError, UsageError
 from standfast.support.redaction import redact
-from standfast.testing import ControlPlane, _plane
+from standfast.testing import ControlPlane
+from standfast.testing.plane import control_plane as _plane
 from tests.process.watching import descendants, wait_until
 from tests.testing.kubectl import Kubectl
 

@@ -9,14 +9,14 @@ import pytest
 from standfast import Client, Denied, Operator, Ref, Stalled, StandfastError, Waiting
 from standfast.client import ApiError, Forbidden
 from standfast.controllers.templates import TemplateConfig, operator_for
-from standfast.deploy.crds import crd_for
+from standfast.deploy.crd.definition import crd_for
 from standfast.kinds import ObjectMeta, Resource
 from standfast.kinds.apiextensions_v1 import CustomResourceDefinition
 from standfast.kinds.apps_v1 import Deployment
 from standfast.kinds.core_v1 import ConfigMap, Secret
 from standfast.support.yaml_output import dump_documents
-from standfast.testing._cluster import open_cluster
-from standfast.testing._replica import eventually
+from standfast.testing.fixture.cluster import open_cluster
+from standfast.testing.replica import eventually
 from tests.harness.fleet import ROOT
 from tests.harness.widgets import Widget, WidgetSpec, widget
 from tests.templates import folders

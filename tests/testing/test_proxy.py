@@ -9,7 +9,7 @@ import yaml
 from aiohttp import web
 from yarl import URL
 
-from standfast.client.tls import KeyPair, Pem, present
+from standfast.client.config.tls import KeyPair, Pem, present
 from standfast.support.certificates import Authority
 from standfast.testing import FaultProxy
 

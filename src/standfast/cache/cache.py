@@ -11,10 +11,10 @@ from standfast.cache.view import View
 from standfast.client.address import Collection, key_for
 from standfast.client.api import Api, Written
 from standfast.client.errors import ApiError
+from standfast.client.follow import pause_after
 from standfast.client.selectors import EVERYTHING, Selector
-from standfast.client.watch import pause_after
-from standfast.kinds._kind import Kind
-from standfast.kinds._wire import parse
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.wire import parse
 from standfast.support.waiting import Pulse
 
 log = logging.getLogger("standfast.cache")

@@ -22,9 +22,17 @@ from standfast.cache.store import Store
 from standfast.client.address import Collection, Key
 from standfast.client.api import Api, Page, WatchEvent
 from standfast.client.errors import ApiError
-from standfast.client.follow import ListBegins, ListEnds, Trouble, Update, follow, list_pages
+from standfast.client.follow import (
+    ListBegins,
+    ListEnds,
+    Trouble,
+    Update,
+    Watching,
+    follow,
+    list_pages,
+    pause_after,
+)
 from standfast.client.selectors import EVERYTHING, Selector
-from standfast.client.watch import Watching, pause_after
 from standfast.support import clock
 from standfast.support.waiting import Pulse
 

@@ -1,14 +1,47 @@
-"""One kind as a reader sees it, across the informers of all watched namespaces."""
+"""One kind as a reader sees it, across all watched namespaces: by name, by owner and by label."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from typing import Generic, TypeVar
 
 from standfast.cache.entry import Entry
-from standfast.cache.index import Index, V
 from standfast.cache.store import Listener, Store
 from standfast.client.address import Key
 from standfast.client.selectors import Selector, labels_in
-from standfast.kinds._kind import Kind
+from standfast.kinds.base.kind import Kind
 from standfast.support.errors import UsageError
+
+V = TypeVar("V", bound=Hashable)
+
+
+class Index(Generic[V]):
+    """Files each key under any number of values."""
+
+    def __init__(self) -> None:
+        self._keys: dict[V, set[Key]] = {}
+        self._values: dict[Key, Collection[V]] = {}
+
+    def file(self, key: Key, values: Iterable[V]) -> None:
+        """Replaces what `key` was filed under."""
+        for value in self._values.pop(key, ()):
+            self._keys[value].discard(key)
+            if not self._keys[value]:
+                del self._keys[value]
+        if distinct := tuple(set(values)):  # far smaller than a set
+            self._values[key] = distinct
+            for value in distinct:
+                self._keys.setdefault(value, set()).add(key)
+
+    def add(self, key: Key, value: V) -> None:
+        values = self._values.get(key, ())
+        self._values[key] = values = values if isinstance(values, set) else set(values)
+        values.add(value)
+        self._keys.setdefault(value, set()).add(key)
+
+    def find(self, value: V) -> tuple[Key, ...]:
+        return tuple(self._keys.get(value, ()))
+
+    def count(self, values: Iterable[V]) -> int:
+        return sum(len(self._keys.get(value, ())) for value in values)
 
 
 class View:

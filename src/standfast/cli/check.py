@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from standfast.cli import options as flags
 from standfast.support.errors import StandfastError, UsageError
-from standfast.support.signals import Echoes
+from standfast.support.process import Echoes
 
 if TYPE_CHECKING:
     from standfast.testing import Drills, Outcome

@@ -18,7 +18,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def run(options: argparse.Namespace) -> int:
-    from standfast.support.extras import require_extra
+    from standfast.support.errors import require_extra
 
     require_extra("all", "rich", "cryptography", "jinja2", "jsonschema", "dbus_fast", "grpclib")
     from standfast.demo.show import REPLAYS, show

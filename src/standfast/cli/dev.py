@@ -10,7 +10,7 @@ from pathlib import Path
 
 from standfast.cli.target import is_template_folder
 from standfast.client import Client
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds, install_for_development
 from standfast.operator.declarations import Declarations
 from standfast.operator.replica import ReplicaSettings

@@ -9,10 +9,10 @@ import shutil
 from pathlib import Path
 
 from standfast.cli import options as flags
-from standfast.client.config import load_config
+from standfast.client.config.loading import load_config
 from standfast.support.errors import UsageError
 from standfast.support.logs import configure_logging
-from standfast.support.signals import interrupt_on_signals
+from standfast.support.process import interrupt_on_signals
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from standfast.cli import options as flags
-from standfast.client.config import load_config
-from standfast.kinds._kind import is_dns_subdomain
+from standfast.client.config.loading import load_config
+from standfast.kinds.base.kind import is_dns_subdomain
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

@@ -13,15 +13,15 @@ from datetime import datetime
 from standfast.cli import options as flags
 from standfast.client.address import Key
 from standfast.client.api import Api
-from standfast.client.config import load_config
+from standfast.client.config.loading import load_config
 from standfast.client.errors import Forbidden
-from standfast.client.transport import Transport
-from standfast.kinds._kind import Kind, is_dns_subdomain
-from standfast.leadership.for_life_store import read
+from standfast.client.http.transport import Transport
+from standfast.kinds.base.kind import Kind, is_dns_subdomain
+from standfast.leadership.for_life.store import read
 from standfast.leadership.settings import check_lock_name, check_namespace
 from standfast.leadership.survey import LockReport, repair, survey_for_life, survey_leases
 from standfast.support import clock
-from standfast.support.durations import format_duration
+from standfast.support.clock import format_duration
 from standfast.support.errors import UsageError
 from standfast.support.logs import one_line
 

@@ -9,7 +9,7 @@ import re
 import sys
 
 from standfast.cli import options as flags
-from standfast.kinds._kind import is_dns_label, is_dns_subdomain
+from standfast.kinds.base.kind import is_dns_label, is_dns_subdomain
 from standfast.leadership.settings import check_namespace
 from standfast.support.errors import UsageError
 
@@ -46,7 +46,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 def run(options: argparse.Namespace) -> int:
     from standfast.cli.target import load_target
-    from standfast.deploy.crds import left_out, own_classes
+    from standfast.deploy.crd.definition import left_out, own_classes
     from standfast.deploy.manifests import crd_manifests, manifests_for
     from standfast.deploy.rbac import Placement
     from standfast.deploy.workload import Workload

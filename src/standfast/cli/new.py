@@ -10,7 +10,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from standfast.kinds._kind import is_dns_label
+from standfast.kinds.base.kind import is_dns_label
 from standfast.support.errors import StandfastError, UsageError
 
 _TEMPLATES = Path(__file__).with_name("new_project")

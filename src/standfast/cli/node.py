@@ -10,12 +10,11 @@ import socket
 from pathlib import Path
 
 from standfast.cli import options as flags
-from standfast.client.config import load_config
-from standfast.kinds._kind import is_dns_subdomain
-from standfast.support.errors import UsageError
-from standfast.support.extras import require_extra
+from standfast.client.config.loading import load_config
+from standfast.kinds.base.kind import is_dns_subdomain
+from standfast.support.errors import UsageError, require_extra
 from standfast.support.logs import configure_logging, one_line
-from standfast.support.signals import interrupt_on_signals
+from standfast.support.process import interrupt_on_signals
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -59,14 +58,14 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 def run(options: argparse.Namespace) -> int:
     interrupt_on_signals()  # until the agent takes over
 
-    from standfast.node.admission import Identity
     from standfast.node.agent import NodeSettings
-    from standfast.node.from_cluster import ClusterOrigin
-    from standfast.node.from_folder import FolderOrigin
-    from standfast.node.pod_folder import PodFolder
+    from standfast.node.cluster.source import ClusterOrigin
+    from standfast.node.folder.source import FolderOrigin
+    from standfast.node.folder.watcher import PodFolder
+    from standfast.node.pods.admission import Identity
     from standfast.node.serving import serve
-    from standfast.node.shutdown import Shutdown
-    from standfast.node.shutdown_plan import ShutdownPlan
+    from standfast.node.shutdown.plan import ShutdownPlan
+    from standfast.node.shutdown.trigger import Shutdown
     from standfast.operator.probes import listen, parse_address
 
     _check_flags(options)

@@ -3,9 +3,9 @@
 import argparse
 
 from standfast.client.selectors import Selector
+from standfast.leadership.lock import Timing
 from standfast.leadership.settings import LockSettings, new_identity
-from standfast.leadership.timing import Timing
-from standfast.support.durations import parse_duration
+from standfast.support.clock import parse_duration
 from standfast.support.errors import UsageError
 
 

@@ -10,8 +10,8 @@ from types import ModuleType
 from typing import Any
 
 import standfast
-from standfast.kinds._caching import whole_class
-from standfast.kinds._resource import Resource, ResourceMeta
+from standfast.kinds.base.derived import whole_class
+from standfast.kinds.base.resource import Resource, ResourceMeta
 from standfast.operator.declarations import Declarations
 from standfast.operator.operator import Operator, declarations_of
 from standfast.operator.webhooks.conversion import versions_of

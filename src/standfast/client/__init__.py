@@ -1,5 +1,6 @@
 """A typed Kubernetes client, and its errors."""
 
+from standfast.client.config.tls import tls_context
 from standfast.client.errors import (
     AlreadyExists,
     ApiError,
@@ -10,9 +11,7 @@ from standfast.client.errors import (
     NotFound,
     Unavailable,
 )
-from standfast.client.tls import tls_context
-from standfast.client.typed import Client
-from standfast.client.watching import Change
+from standfast.client.typed import Change, Client
 
 __all__ = [
     "AlreadyExists",

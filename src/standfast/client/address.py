@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from standfast.client.selectors import EVERYTHING, Selector
-from standfast.kinds._kind import Kind
+from standfast.kinds.base.kind import Kind
 from standfast.support.errors import UsageError
 
 _PLAIN = re.compile(r"[a-z0-9][-a-z0-9.]*")

@@ -13,12 +13,12 @@ import msgspec
 from standfast.client.address import Collection, Key, collection_path, object_path
 from standfast.client.discovery import Discovery
 from standfast.client.errors import NotFound, Refusal, Unavailable
-from standfast.client.request import JSON, Request, WriteGate, ambient_gate
-from standfast.client.stream import Stream
-from standfast.client.transport import Transport
-from standfast.kinds._kind import Kind
-from standfast.kinds._readable import readable, skimmed, why_unreadable
-from standfast.kinds._wire import InvalidObject, Json
+from standfast.client.http.request import JSON, Request, WriteGate, ambient_gate
+from standfast.client.http.stream import Stream
+from standfast.client.http.transport import Transport
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.readable import readable, skimmed, why_unreadable
+from standfast.kinds.base.wire import InvalidObject, Json
 
 T = TypeVar("T")
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import msgspec
 
 from standfast.client.errors import KindNotServed, NotFound, Unavailable
-from standfast.client.request import Request
-from standfast.client.transport import Transport
-from standfast.kinds._kind import Kind
-from standfast.kinds._wire import parse
+from standfast.client.http.request import Request
+from standfast.client.http.transport import Transport
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.wire import parse
 
 
 class _Entry(msgspec.Struct, rename="camel"):

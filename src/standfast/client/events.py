@@ -10,10 +10,10 @@ from standfast.client.address import Key
 from standfast.client.api import Api
 from standfast.client.errors import ApiError, NotFound
 from standfast.client.event_rules import Series, SeriesTable
-from standfast.kinds._kind import Kind
-from standfast.kinds._wire import Json
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.wire import Json
 from standfast.support import clock
-from standfast.support.text import as_message, as_reason
+from standfast.support.redaction import as_message, as_reason
 
 log = logging.getLogger("standfast.client")
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from standfast.client.address import Key, key_for
 from standfast.client.api import Api
-from standfast.kinds._kind import Kind
-from standfast.kinds._resource import Resource, kind_of
-from standfast.kinds._wire import Json, decode, parse, to_manifest
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.resource import Resource, kind_of
+from standfast.kinds.base.wire import Json, decode, parse, to_manifest
 
 Manifest = Resource | Mapping[str, Any]
 

@@ -7,9 +7,9 @@ import msgspec
 
 from standfast.client.api import Api
 from standfast.client.errors import ApiError, Unavailable
-from standfast.client.request import Request
-from standfast.kinds._kind import Kind
-from standfast.kinds._schema import UNKNOWN, Schema, schemas_in
+from standfast.client.http.request import Request
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.schema import UNKNOWN, Schema, schemas_in
 from standfast.support import clock
 
 log = logging.getLogger("standfast.client")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from standfast.client import list_items
-from standfast.kinds._wire import Json
+from standfast.kinds.base.wire import Json
 
 
 class AmbiguousEdit(Exception):

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Union
 
-from standfast.kinds._model import Model
-from standfast.kinds._wire import plain
+from standfast.kinds.base.model import Model
+from standfast.kinds.base.wire import plain
 from standfast.support.errors import UsageError
 
 if TYPE_CHECKING:

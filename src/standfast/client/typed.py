@@ -4,25 +4,76 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import logging
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from typing import Any, Literal, Self, overload
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, Self, overload
 
 from standfast.client.address import Collection, Key, key_for
-from standfast.client.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api, Page
-from standfast.client.config import load_config
-from standfast.client.errors import Conflict, KindNotServed, NotFound
-from standfast.client.follow import ListBegins, list_pages
+from standfast.client.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api, Page, WatchEvent
+from standfast.client.config.loading import load_config
+from standfast.client.errors import Conflict, Expired, KindNotServed, NotFound, Unavailable
+from standfast.client.follow import ListBegins, ListEnds, Trouble, Watching, follow, list_pages
+from standfast.client.http.transport import Transport
 from standfast.client.manifests import Manifest, as_given, for_apply, locate
 from standfast.client.patches import AmbiguousEdit, replay
 from standfast.client.selectors import Labels, Selector
-from standfast.client.transport import Transport
-from standfast.client.watching import Change, changes
-from standfast.kinds._kind import Kind
-from standfast.kinds._resource import Resource, kind_of
-from standfast.kinds._wire import Json, R, decode, parse, plain, to_manifest
-from standfast.support.durations import require_seconds
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.resource import Resource, kind_of
+from standfast.kinds.base.wire import Json, R, decode, parse, plain, to_manifest
+from standfast.support.clock import require_seconds
 from standfast.support.errors import UsageError
+
+log = logging.getLogger("standfast.client")
+
+
+@dataclass(frozen=True, slots=True)
+class Change(Generic[R]):
+    type: Literal["ADDED", "MODIFIED", "DELETED"]
+    object: R
+
+
+async def changes(api: Api, cls: type[R], collection: Collection) -> AsyncGenerator[Change[R]]:
+    # By UID, so that a delete and a create missed together are still seen as two changes.
+    known: dict[str, tuple[str, bytes]] = {}
+    listed: dict[str, bytes] = {}
+    problem = ""
+
+    def present(raw: bytes) -> Iterator[Change[R]]:
+        obj = decode(cls, raw)
+        previous = known.get(obj.metadata.uid)
+        known[obj.metadata.uid] = (obj.metadata.resource_version, raw)
+        if previous is None or previous[0] != obj.metadata.resource_version:
+            yield Change("MODIFIED" if previous else "ADDED", obj)
+
+    async with contextlib.aclosing(follow(api, collection)) as updates:
+        async for update in updates:
+            found: list[Change[R]] = []
+            match update:
+                case ListBegins():
+                    listed.clear()
+                case Page(items=items):
+                    listed |= {decode(cls, item).metadata.uid: bytes(item) for item in items or ()}
+                case ListEnds():
+                    gone = [known.pop(uid)[1] for uid in known.keys() - listed.keys()]
+                    found += (Change("DELETED", decode(cls, raw)) for raw in gone)
+                    found += (change for raw in listed.values() for change in present(raw))
+                    listed.clear()
+                case WatchEvent("ADDED" | "MODIFIED", raw):
+                    found += present(bytes(raw))
+                case WatchEvent("DELETED", raw):
+                    found.append(Change("DELETED", decode(cls, raw)))
+                    known.pop(found[0].object.metadata.uid, None)
+                case Trouble(error) if not isinstance(error, Expired | Unavailable):
+                    raise error
+                case Trouble(error) if str(error) != problem:
+                    problem = str(error)
+                    log.warning("%s Retrying.", problem)
+                case Watching():
+                    problem = ""
+            for change in found:
+                yield change
 
 
 class Client:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 from standfast import Client
 from standfast.demo.stage import Stage, example
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds.apps_v1 import Deployment
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import ConfigMap, Service
 from standfast.support import clock
 from standfast.support.waiting import running
-from standfast.testing._replica import eventually
+from standfast.testing.replica import eventually
 
 
 @dataclass

@@ -4,11 +4,11 @@ import contextlib
 
 from standfast.controllers.etcd import EtcdMembership
 from standfast.demo.stage import Stage
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.support.waiting import running
-from standfast.testing._etcd import EtcdMembers
-from standfast.testing._replica import ReplicaProcess, eventually
+from standfast.testing.etcd import EtcdMembers
+from standfast.testing.replica import ReplicaProcess, eventually
 
 _SHORT_LEASE = ["--lease-duration=3s", "--renew-deadline=2s", "--retry-period=300ms"]
 

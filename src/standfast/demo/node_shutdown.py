@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from standfast.demo.stage import Stage
-from standfast.testing._ports import unused_port
-from standfast.testing._replica import eventually
+from standfast.testing.plane.ports import unused_port
+from standfast.testing.replica import eventually
 
 _SERVICE = str(Path(__file__).with_name("draining_service.py"))
 _DRAIN = 3

@@ -11,7 +11,7 @@ from standfast import Client, StandfastError
 from standfast.demo import handover, lost_event, node_shutdown, stale_lock, version_skew
 from standfast.demo.stage import Stage
 from standfast.process import ScratchFolder
-from standfast.support.signals import interrupt_on_signals
+from standfast.support.process import interrupt_on_signals
 from standfast.testing import ControlPlane
 
 Replay = Callable[[Stage], Awaitable[None]]

@@ -10,7 +10,7 @@ from rich.text import Text
 from standfast import Client
 from standfast.support import clock
 from standfast.testing import ControlPlane
-from standfast.testing._replica import ReplicaProcess
+from standfast.testing.replica import ReplicaProcess
 
 
 def example(name: str) -> Path:

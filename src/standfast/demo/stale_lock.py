@@ -8,7 +8,7 @@ from standfast.demo.stage import Stage
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap, Container, Pod, PodSpec
 from standfast.support import clock
-from standfast.testing._replica import ReplicaProcess, eventually
+from standfast.testing.replica import ReplicaProcess, eventually
 
 _LOCK = "upgrade-operator-lock"
 _WORK = [sys.executable, "-c", "import time; time.sleep(600)"]

@@ -10,11 +10,11 @@ from standfast import Model, Resource
 from standfast.controllers.templates import ClusterTemplateConfig
 from standfast.controllers.templates.folder import read_crds
 from standfast.demo.stage import Stage, example
-from standfast.deploy.crds import crds_for
+from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.support.waiting import running
 from standfast.support.yaml_files import parse_documents, read_documents
-from standfast.testing._replica import ReplicaProcess, eventually
+from standfast.testing.replica import ReplicaProcess, eventually
 
 
 class _Spec(Model):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from standfast.client.address import Key
 from standfast.client.errors import FENCE_MESSAGE
-from standfast.kinds._kind import Kind
-from standfast.kinds._wire import Json
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.wire import Json
 
 _API_VERSION = "admissionregistration.k8s.io/v1"
 _POD_NAME = "request.userInfo.?extra[?'authentication.kubernetes.io/pod-name']"

@@ -5,9 +5,9 @@ import logging
 from collections.abc import Sequence
 
 from standfast.client import Client
-from standfast.deploy.crds import crds_of, left_out
+from standfast.deploy.crd.definition import crds_of, left_out
 from standfast.deploy.webhooks import webhook_configurations
-from standfast.kinds._wire import Json
+from standfast.kinds.base.wire import Json
 from standfast.operator.declarations import Declarations
 from standfast.operator.webhooks.certificates import CONFIGURATIONS
 from standfast.support.errors import StandfastError

@@ -1,13 +1,13 @@
 """Everything that a cluster needs to run an operator, in the order in which to apply it."""
 
 from standfast.client.address import Key
-from standfast.deploy.crd_guard import guard_for, marked
-from standfast.deploy.crds import crds_of, own_classes
+from standfast.deploy.crd.definition import crds_of, own_classes
+from standfast.deploy.crd.guard import guard_for, marked
 from standfast.deploy.fence import fence_for
 from standfast.deploy.rbac import Placement, rbac_for
 from standfast.deploy.webhooks import webhook_configurations
 from standfast.deploy.workload import Workload, service_name, workload_for
-from standfast.kinds._wire import Json
+from standfast.kinds.base.wire import Json
 from standfast.operator.declarations import Declarations
 from standfast.operator.webhooks.certificates import CONFIGURATIONS, CRD, NAME_LABEL, SECRET, secret_name
 from standfast.operator.webhooks.conversion import CONVERT_PATH, versions_of

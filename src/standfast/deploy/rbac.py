@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from standfast.kinds._kind import Kind
-from standfast.kinds._resource import kind_of, part_type
-from standfast.kinds._wire import Json
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.resource import kind_of, part_type
+from standfast.kinds.base.wire import Json
 from standfast.leadership.settings import ElectionKind
-from standfast.operator.declarations import Declarations
-from standfast.operator.permissions import VERBS
+from standfast.operator.declarations import VERBS, Declarations
 from standfast.operator.webhooks.certificates import CONFIGURATIONS, CRD, secret_name
 from standfast.operator.webhooks.conversion import versions_of
 

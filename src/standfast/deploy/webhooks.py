@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from standfast.deploy.crds import is_built_in
-from standfast.kinds._resource import kind_of
-from standfast.kinds._wire import Json
+from standfast.deploy.crd.definition import is_built_in
+from standfast.kinds.base.resource import kind_of
+from standfast.kinds.base.wire import Json
 from standfast.operator.declarations import Declarations
 from standfast.operator.webhooks.admission import TIMEOUT_SECONDS, Hook
 from standfast.operator.webhooks.certificates import CONFIGURATIONS, NAME_LABEL

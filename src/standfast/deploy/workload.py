@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from standfast.deploy.rbac import Placement
-from standfast.kinds._wire import Json
+from standfast.kinds.base.wire import Json
 from standfast.operator.declarations import Declarations
 from standfast.operator.webhooks.certificates import NAME_LABEL
 

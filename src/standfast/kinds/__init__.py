@@ -1,10 +1,10 @@
 """Typed Kubernetes objects. Each built-in API group is a module, such as `standfast.kinds.core_v1`."""
 
-from standfast.kinds._markers import immutable, keyed_by, rule
-from standfast.kinds._model import Model
-from standfast.kinds._named import kind_named
-from standfast.kinds._resource import Condition, ObjectMeta, OwnerReference, Resource, Status, kind_of
-from standfast.kinds._wire import InvalidObject
+from standfast.kinds.base.derived import kind_named
+from standfast.kinds.base.markers import immutable, keyed_by, rule
+from standfast.kinds.base.model import Model
+from standfast.kinds.base.resource import Condition, ObjectMeta, OwnerReference, Resource, Status, kind_of
+from standfast.kinds.base.wire import InvalidObject
 
 __all__ = [
     "Condition",

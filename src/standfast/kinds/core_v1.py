@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import field
 
 from standfast.kinds import Model, Resource, meta_v1
-from standfast.kinds._secret import SecretBase
+from standfast.kinds.base.secret import SecretBase
 
 
 class NodeSelectorRequirement(Model, omit_defaults=True):

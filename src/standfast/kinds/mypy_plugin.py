@@ -13,7 +13,7 @@ class _KindsPlugin(Plugin):
     ) -> Callable[[FunctionSigContext], FunctionLike] | None:
         symbol = self.lookup_fully_qualified(fullname) if "." in fullname else None
         cls = symbol.node if symbol else None
-        is_kind = isinstance(cls, TypeInfo) and cls.has_base("standfast.kinds._resource.Resource")
+        is_kind = isinstance(cls, TypeInfo) and cls.has_base("standfast.kinds.base.resource.Resource")
         return _with_optional_status if is_kind else None
 
 

@@ -6,12 +6,11 @@ import logging
 from typing import Self
 
 from standfast.leadership.lock import Grant, Lock
-from standfast.leadership.term import Term
-from standfast.leadership.threads import track_threads
+from standfast.leadership.term import Term, track_threads
 from standfast.support import clock
 from standfast.support.errors import StandfastError, UsageError, describe
-from standfast.support.exiting import exit_now
-from standfast.support.side_loop import SideLoop
+from standfast.support.process import exit_now
+from standfast.support.waiting import SideLoop
 
 log = logging.getLogger("standfast.leadership")
 

@@ -6,15 +6,15 @@ import os
 from collections.abc import AsyncIterator
 from typing import Literal
 
-from standfast.client.config import load_config
-from standfast.leadership import sigterm
+from standfast.client.config.loading import load_config
 from standfast.leadership.election import Election
 from standfast.leadership.fence import LeadershipLost
+from standfast.leadership.lock import Timing
 from standfast.leadership.settings import LockSettings, new_identity
 from standfast.leadership.term import Term
-from standfast.leadership.timing import Timing
 from standfast.support import clock
-from standfast.support.durations import require_seconds
+from standfast.support import process as sigterm
+from standfast.support.clock import require_seconds
 from standfast.support.waiting import running, uninterrupted
 
 

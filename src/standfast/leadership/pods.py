@@ -11,8 +11,8 @@ from typing import Annotated
 
 import msgspec
 
-from standfast.kinds._kind import Kind, is_dns_label, is_dns_subdomain
-from standfast.kinds._wire import Json
+from standfast.kinds.base.kind import Kind, is_dns_label, is_dns_subdomain
+from standfast.kinds.base.wire import Json
 from standfast.support import clock
 
 POD = Kind("", "v1", "Pod", "pods")

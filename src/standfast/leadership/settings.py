@@ -1,5 +1,6 @@
 """Which lock to stand for, and as whom."""
 
+import asyncio
 import os
 import secrets
 import socket
@@ -8,15 +9,36 @@ from typing import Literal, get_args
 
 from standfast.client.address import Key
 from standfast.client.api import Api
-from standfast.client.config import ClusterConfig, pod_namespace
-from standfast.client.transport import Transport
-from standfast.kinds._kind import is_dns_label, is_dns_subdomain
-from standfast.leadership.for_life import ForLifeLock
-from standfast.leadership.lease import LeaseLock
-from standfast.leadership.lock import Lock
-from standfast.leadership.no_lock import NoLock
-from standfast.leadership.timing import Timing
+from standfast.client.config.loading import ClusterConfig, pod_namespace
+from standfast.client.http.transport import Transport
+from standfast.kinds.base.kind import is_dns_label, is_dns_subdomain
+from standfast.leadership.fence import Fence
+from standfast.leadership.for_life.lock import ForLifeLock
+from standfast.leadership.lease.lock import LeaseLock
+from standfast.leadership.lock import Grant, Lock, Lost, Timing
 from standfast.support.errors import UsageError
+
+
+class NoLock:
+    """This process always leads."""
+
+    problem = None
+
+    async def acquire(self) -> Grant:
+        return Grant(None, Fence())
+
+    async def hold(self) -> Lost:
+        return await asyncio.Future[Lost]()
+
+    async def release(self) -> None:
+        """There is nothing to give up."""
+
+    async def let_expire(self) -> None:
+        """Nobody is waiting."""
+
+    async def close(self) -> None:
+        """There is no connection."""
+
 
 ElectionKind = Literal["lease", "for-life", "none"]
 

@@ -7,8 +7,8 @@ from typing import Literal
 from standfast.client.address import Collection, Key
 from standfast.client.api import Api
 from standfast.client.errors import ApiError
-from standfast.kinds._wire import Json, parse
-from standfast.leadership.for_life_rules import (
+from standfast.kinds.base.wire import Json, parse
+from standfast.leadership.for_life.rules import (
     CONFIG_MAP,
     State,
     held_since,
@@ -16,11 +16,11 @@ from standfast.leadership.for_life_rules import (
     owners_of,
     why_foreign,
 )
-from standfast.leadership.for_life_store import clear, examine, read
-from standfast.leadership.lease_record import LEASE, Record
+from standfast.leadership.for_life.store import clear, examine, read
+from standfast.leadership.lease.record import LEASE, Record
 from standfast.leadership.pods import MOST_CLOCK_STEP, POD
 from standfast.support import clock
-from standfast.support.durations import format_duration
+from standfast.support.clock import format_duration
 from standfast.support.errors import StandfastError, UsageError
 
 Verdict = Literal["held", "released", "expired", "stale"]

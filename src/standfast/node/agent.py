@@ -6,11 +6,11 @@ import logging
 from dataclasses import dataclass
 
 from standfast.kinds.core_v1 import HostIP, Pod, PodIP
-from standfast.node.admission import refusals, unenforced
 from standfast.node.host import Host
-from standfast.node.pod import PodLife
-from standfast.node.pod_status import SHUT_DOWN, TOO_LATE, Verdict
-from standfast.node.shutdown_plan import ShutdownPlan
+from standfast.node.pods.admission import refusals, unenforced
+from standfast.node.pods.pod import PodLife
+from standfast.node.pods.status import SHUT_DOWN, TOO_LATE, Verdict
+from standfast.node.shutdown.plan import ShutdownPlan
 from standfast.support import clock
 from standfast.support.waiting import Pulse
 

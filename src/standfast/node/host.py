@@ -10,8 +10,8 @@ from prometheus_client import CollectorRegistry, Counter
 
 from standfast.client.events import Notice
 from standfast.kinds.core_v1 import Pod
-from standfast.node.admission import Identity
-from standfast.node.network_probes import NetworkProber
+from standfast.node.pods.admission import Identity
+from standfast.node.probes.network import NetworkProber
 from standfast.node.state import StateFolder
 from standfast.process import Supervisor
 

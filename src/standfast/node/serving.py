@@ -15,20 +15,19 @@ from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from standfast.kinds._wire import plain, to_manifest
-from standfast.node.admission import Identity
+from standfast.kinds.base.wire import plain, to_manifest
 from standfast.node.agent import Agent, NodeSettings
-from standfast.node.from_cluster import ClusterOrigin
-from standfast.node.from_folder import FolderOrigin
+from standfast.node.cluster.source import ClusterOrigin
+from standfast.node.folder.source import FolderOrigin
 from standfast.node.host import Host, Metrics
-from standfast.node.network_probes import NetworkProber
-from standfast.node.shutdown import Shutdown
+from standfast.node.pods.admission import Identity
+from standfast.node.probes.network import NetworkProber
+from standfast.node.shutdown.trigger import Shutdown
 from standfast.node.state import StateFolder
 from standfast.operator.probes import serve_probes, url_of
 from standfast.process import Supervisor
 from standfast.support.errors import StandfastError
-from standfast.support.exiting import exit_now
-from standfast.support.signals import Echoes
+from standfast.support.process import Echoes, exit_now
 from standfast.support.waiting import first_of
 
 log = logging.getLogger("standfast.node")

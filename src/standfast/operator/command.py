@@ -10,16 +10,15 @@ from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry
 
-from standfast.client.config import ClusterConfig
+from standfast.client.config.loading import ClusterConfig
 from standfast.leadership.election import Election
 from standfast.leadership.settings import LockSettings
+from standfast.leadership.stop import Stop
 from standfast.leadership.term import Term
-from standfast.operator.metrics import LockMetrics
-from standfast.operator.probes import serve_probes, url_of
-from standfast.operator.stop import Stop
+from standfast.operator.probes import LockMetrics, serve_probes, url_of
 from standfast.process import ProcessGroup, Supervisor, describe_exit
 from standfast.support import clock
-from standfast.support.signals import Echoes
+from standfast.support.process import Echoes
 from standfast.support.waiting import first_of, running
 
 log = logging.getLogger("standfast")

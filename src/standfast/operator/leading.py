@@ -6,12 +6,12 @@ import logging
 from collections.abc import Sequence
 
 from standfast.cache.cache import Cache
-from standfast.operator.stop import Stop
+from standfast.leadership.stop import Stop
 from standfast.reconcile.controller import Controller
-from standfast.reconcile.runtime import Runtime
 from standfast.reconcile.tasks import Job, keep_running
+from standfast.reconcile.tenure import Runtime
 from standfast.support import clock
-from standfast.support.exiting import exit_now
+from standfast.support.process import exit_now
 from standfast.support.waiting import first_of
 
 log = logging.getLogger("standfast")

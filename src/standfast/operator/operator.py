@@ -10,17 +10,23 @@ from typing import Any, Generic, Literal, overload
 from typing_extensions import TypeVar
 
 from standfast.client.selectors import Labels, Selector
-from standfast.kinds._kind import is_dns_label
-from standfast.kinds._resource import Resource, kind_of
-from standfast.kinds._wire import R
-from standfast.operator.checks import check_async, check_class, check_readable, check_versions, kinds_in
-from standfast.operator.declarations import Declarations
-from standfast.operator.permissions import Permissions, understand_permissions
+from standfast.kinds.base.kind import is_dns_label
+from standfast.kinds.base.resource import Resource, kind_of
+from standfast.kinds.base.wire import R
+from standfast.operator.declarations import (
+    Declarations,
+    Permissions,
+    check_async,
+    check_class,
+    check_readable,
+    check_versions,
+    kinds_in,
+    understand_permissions,
+)
 from standfast.operator.webhooks.admission import Admission, Hook, Operation
 from standfast.reconcile.context import Context, TaskContext
-from standfast.reconcile.declaration import Declaration, Handler
-from standfast.reconcile.watches import Watch, understand_watch
-from standfast.support.durations import require_seconds
+from standfast.reconcile.declaration import Declaration, Handler, Watch, understand_watch
+from standfast.support.clock import require_seconds
 from standfast.support.errors import UsageError
 from standfast.support.signatures import signature_of
 

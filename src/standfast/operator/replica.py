@@ -10,21 +10,21 @@ from prometheus_client import CollectorRegistry, disable_created_metrics
 
 from standfast.cache.cache import Cache
 from standfast.client.api import Api
-from standfast.client.config import ClusterConfig
+from standfast.client.config.loading import ClusterConfig
 from standfast.client.events import EventRecorder
+from standfast.client.http.transport import Transport
 from standfast.client.selectors import EVERYTHING, Selector
-from standfast.client.transport import Transport
 from standfast.leadership.election import Election
 from standfast.leadership.settings import LockSettings
+from standfast.leadership.stop import Stop
 from standfast.leadership.term import Term
 from standfast.operator.declarations import Declarations
 from standfast.operator.leading import Leading
-from standfast.operator.metrics import LockMetrics, RequestMetrics
-from standfast.operator.stop import Stop
+from standfast.operator.probes import LockMetrics, RequestMetrics
 from standfast.operator.webhooks.server import WebhookServer, WebhookSettings
 from standfast.reconcile.controller import Controller
 from standfast.reconcile.metrics import ControllerMetrics, ReconcileMetrics
-from standfast.reconcile.runtime import Runtime
+from standfast.reconcile.tenure import Runtime
 from standfast.support.waiting import first_of, running
 
 log = logging.getLogger("standfast")

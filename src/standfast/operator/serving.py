@@ -9,18 +9,15 @@ import threading
 
 import uvloop
 
-from standfast.client.config import ClusterConfig
+from standfast.client.config.loading import ClusterConfig
+from standfast.leadership.stop import Stop, watch_over
 from standfast.operator.declarations import Declarations
 from standfast.operator.probes import serve_probes, url_of
 from standfast.operator.replica import Replica, ReplicaSettings
-from standfast.operator.stop import Stop
-from standfast.operator.watchdog import watch_over
 from standfast.support.errors import StandfastError, UsageError, describe
-from standfast.support.exiting import exit_now
 from standfast.support.heap import keep_trimming
-from standfast.support.side_loop import SideLoop
-from standfast.support.signals import Echoes
-from standfast.support.waiting import first_of
+from standfast.support.process import Echoes, exit_now
+from standfast.support.waiting import SideLoop, first_of
 
 log = logging.getLogger("standfast")
 

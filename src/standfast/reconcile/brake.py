@@ -8,8 +8,8 @@ import msgspec
 
 from standfast.cache.entry import Entry
 from standfast.client.address import Key
-from standfast.kinds._kind import Kind
-from standfast.kinds._wire import Json, parse
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.wire import Json, parse
 from standfast.reconcile.fields import ABSENT, Path, changed_paths, owners_of, value_at
 
 Target = tuple[Kind, Key]

@@ -19,16 +19,16 @@ from standfast.client.events import Notice
 from standfast.client.manifests import Manifest
 from standfast.client.selectors import Labels, Selector
 from standfast.client.typed import BorrowedClient, Client
-from standfast.kinds._kind import Kind
-from standfast.kinds._resource import Resource, kind_of
-from standfast.kinds._wire import Json, R, decode, parse
-from standfast.reconcile.children import Children
-from standfast.reconcile.object_log import ObjectLog
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.resource import Resource, kind_of
+from standfast.kinds.base.wire import Json, R, decode, parse
+from standfast.reconcile.children.children import Children
+from standfast.reconcile.children.dry_run import rehearse
 from standfast.reconcile.outcomes import checked_delay
-from standfast.reconcile.rehearsal import rehearse
-from standfast.reconcile.runtime import Runtime
 from standfast.reconcile.status_edit import StatusEdit
+from standfast.reconcile.tenure import Runtime
 from standfast.support.errors import UsageError
+from standfast.support.logs import ObjectLog
 from standfast.support.redaction import note_secret
 
 P = ParamSpec("P")

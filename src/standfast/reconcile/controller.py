@@ -9,20 +9,20 @@ from collections.abc import Iterator
 from standfast.cache.entry import Entry
 from standfast.client.address import Key
 from standfast.client.api import Written
-from standfast.leadership.threads import Threads, current_threads
+from standfast.leadership.term import Threads, current_threads
 from standfast.reconcile.brake import Brake, Change, Target
 from standfast.reconcile.declaration import Declaration
 from standfast.reconcile.loop_report import report_loop
 from standfast.reconcile.memory import Memory
 from standfast.reconcile.metrics import ControllerMetrics
-from standfast.reconcile.object_log import ObjectLog
 from standfast.reconcile.own_writes import OwnWrites, note_write
 from standfast.reconcile.passes import Pass
 from standfast.reconcile.queue import Result, WorkQueue
-from standfast.reconcile.runtime import Runtime
-from standfast.reconcile.triggers import Revision, Triggers
+from standfast.reconcile.sources import Revision, Triggers
+from standfast.reconcile.tenure import Runtime
 from standfast.reconcile.user_code import Call, TimeLimit, contain_exits, is_being_cancelled
 from standfast.support import tracing
+from standfast.support.logs import ObjectLog
 
 
 @dataclasses.dataclass(slots=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from standfast.kinds._wire import Json
+from standfast.kinds.base.wire import Json
 
 Path = tuple[str | int, ...]
 

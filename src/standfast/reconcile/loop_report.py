@@ -5,13 +5,13 @@ import contextlib
 from standfast.client.address import Key
 from standfast.client.errors import ApiError
 from standfast.client.events import Notice
-from standfast.kinds._kind import Kind
-from standfast.kinds._wire import parse
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.wire import parse
 from standfast.leadership.fence import LeadershipLost
 from standfast.reconcile.brake import Loop
 from standfast.reconcile.fields import owners_of, show_paths
-from standfast.reconcile.object_log import ObjectLog
-from standfast.reconcile.runtime import Runtime
+from standfast.reconcile.tenure import Runtime
+from standfast.support.logs import ObjectLog
 
 
 async def report_loop(runtime: Runtime, kind: Kind, key: Key, uid: str, loop: Loop, log: ObjectLog) -> None:

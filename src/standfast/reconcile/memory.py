@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from standfast.client.address import Key
-from standfast.kinds._kind import Kind
-from standfast.kinds._wire import Json
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.wire import Json
 
 
 class Applied(NamedTuple):

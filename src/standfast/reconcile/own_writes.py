@@ -10,9 +10,9 @@ import msgspec
 from standfast.cache.entry import meta_of
 from standfast.client.address import key_for
 from standfast.client.api import Written
-from standfast.kinds._assignments import on_assignment
-from standfast.kinds._resource import Resource
-from standfast.kinds._wire import Json, decode, parse, plain
+from standfast.kinds.base.model import on_assignment
+from standfast.kinds.base.resource import Resource
+from standfast.kinds.base.wire import Json, decode, parse, plain
 from standfast.reconcile.brake import Target
 from standfast.reconcile.fields import ABSENT, value_at
 

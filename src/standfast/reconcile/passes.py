@@ -10,26 +10,24 @@ import msgspec
 
 from standfast.client.errors import Invalid
 from standfast.client.events import Notice
-from standfast.kinds._resource import Resource, kind_of
-from standfast.kinds._wire import InvalidObject, Json, decode, parse, plain
+from standfast.kinds.base.resource import Resource, kind_of
+from standfast.kinds.base.wire import InvalidObject, Json, decode, parse, plain
 from standfast.leadership.fence import LeadershipLost
-from standfast.reconcile.children import Children
+from standfast.reconcile.children.children import Children
 from standfast.reconcile.context import Context, Requests
-from standfast.reconcile.declaration import Declaration, Handler
-from standfast.reconcile.gates import check_version, has_fields
+from standfast.reconcile.declaration import Declaration, Handler, check_version, has_fields
 from standfast.reconcile.memory import Failure, Memory
-from standfast.reconcile.object_log import ObjectLog
-from standfast.reconcile.outcomes import Stalled
+from standfast.reconcile.outcomes import RECONCILED, Stalled, Verdict, timed_out, verdict_on
 from standfast.reconcile.own_writes import OwnWrites
 from standfast.reconcile.primary import Primary
 from standfast.reconcile.queue import Result
-from standfast.reconcile.runtime import Runtime
+from standfast.reconcile.sources import Revision, Triggers
 from standfast.reconcile.status_edit import StatusEdit, new_condition
-from standfast.reconcile.triggers import Revision, Triggers
+from standfast.reconcile.tenure import Runtime
 from standfast.reconcile.user_code import Call, Overdue, TimeLimit, call_apart, is_being_cancelled
-from standfast.reconcile.verdict import RECONCILED, Verdict, timed_out, verdict_on
 from standfast.support import clock
 from standfast.support.errors import StandfastError
+from standfast.support.logs import ObjectLog
 
 _encode = msgspec.json.Encoder().encode
 _READY = new_condition("Ready", True, RECONCILED.reason, RECONCILED.message)

@@ -7,12 +7,12 @@ import msgspec
 from standfast.cache.entry import Entry, meta_of
 from standfast.client.errors import Conflict, NotFound
 from standfast.client.patches import merge_patch
-from standfast.kinds._kind import Kind
-from standfast.kinds._schema import UNKNOWN
-from standfast.kinds._wire import Json, parse
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.schema import UNKNOWN
+from standfast.kinds.base.wire import Json, parse
 from standfast.reconcile.memory import IdleStatus, Memory
-from standfast.reconcile.runtime import Runtime
 from standfast.reconcile.status_edit import StatusEdit
+from standfast.reconcile.tenure import Runtime
 from standfast.support import clock
 from standfast.support.errors import UsageError
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from standfast.client.patches import replay
-from standfast.kinds._wire import Json
-from standfast.support.text import as_message, as_reason
+from standfast.kinds.base.wire import Json
+from standfast.support.redaction import as_message, as_reason
 
 _LONGEST_MESSAGE = 32768
 

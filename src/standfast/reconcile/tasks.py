@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from standfast.leadership.threads import Threads, current_threads
+from standfast.leadership.term import Threads, current_threads
 from standfast.reconcile.context import TaskContext
-from standfast.reconcile.object_log import ObjectLog
-from standfast.reconcile.runtime import Runtime
+from standfast.reconcile.outcomes import verdict_on
+from standfast.reconcile.tenure import Runtime
 from standfast.reconcile.user_code import call_apart, contain_exits, is_being_cancelled
-from standfast.reconcile.verdict import verdict_on
 from standfast.support import clock
 from standfast.support.backoff import backoff
+from standfast.support.logs import ObjectLog
 from standfast.support.signatures import signature_of
 
 Job = Callable[..., Awaitable[object]]

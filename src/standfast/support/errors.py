@@ -1,4 +1,6 @@
-"""The root of standfast's exceptions."""
+"""The root of standfast's exceptions, and the errors that every layer raises."""
+
+from importlib.util import find_spec
 
 
 class StandfastError(Exception):
@@ -16,3 +18,11 @@ def describe(error: BaseException) -> str:
     if isinstance(error, StandfastError):
         return str(error)
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise StandfastError(
+            f"This needs standfast's `{extra}` extra (missing: {', '.join(missing)}). "
+            f"In a clone of standfast, run: pip install '.[{extra}]'"
+        )

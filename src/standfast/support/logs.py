@@ -5,9 +5,10 @@ import os
 import re
 import sys
 import traceback
+from collections.abc import MutableMapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -103,3 +104,15 @@ def _clean(text: str) -> str:
 def one_line(text: str) -> str:
     """Users' text can neither forge a line nor steer the terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+_logger = logging.getLogger("standfast.reconcile")
+
+
+class ObjectLog(logging.LoggerAdapter[logging.Logger]):
+    def __init__(self, **subject: str) -> None:
+        super().__init__(_logger, {"subject": subject})
+
+    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
+        kwargs["extra"] = {**(kwargs.get("extra") or {}), **(self.extra or {})}
+        return msg, kwargs

@@ -1,11 +1,10 @@
 """A real Kubernetes control plane on this machine, the pytest fixture `cluster`, and fault drills."""
 
-from standfast.testing._cluster import Cluster
-from standfast.testing._exchange import Exchange
-from standfast.testing._plane import ControlPlane
-from standfast.testing._proxy import FaultProxy
-from standfast.testing._running import Running
-from standfast.testing.drills.outcome import Outcome
+from standfast.testing.drills.inputs import Outcome
 from standfast.testing.drills.runner import Drills
+from standfast.testing.fixture.cluster import Cluster
+from standfast.testing.fixture.running import Running
+from standfast.testing.plane.control_plane import ControlPlane
+from standfast.testing.proxy import Exchange, FaultProxy
 
 __all__ = ["Cluster", "ControlPlane", "Drills", "Exchange", "FaultProxy", "Outcome", "Running"]

@@ -15,7 +15,7 @@ from standfast.controllers.templates.kind import ClusterTemplateConfig, Config, 
 from standfast.controllers.templates.renderer import Renderer
 from standfast.kinds import kind_named
 from standfast.kinds.core_v1 import ConfigMap, Secret
-from standfast.support.extras import require_extra
+from standfast.support.errors import require_extra
 
 HOLDERS: dict[str, type[Holder]] = {"Secret": Secret, "ConfigMap": ConfigMap}
 CONFIGS: dict[str, list[type[Config]]] = {

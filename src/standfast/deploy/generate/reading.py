@@ -11,10 +11,10 @@ from msgspec import field
 
 from standfast.client.address import Key
 from standfast.client.api import Api
-from standfast.client.config import ClusterConfig
+from standfast.client.config.loading import ClusterConfig
 from standfast.client.errors import NotFound
-from standfast.client.transport import Transport
-from standfast.kinds._kind import Kind, Scope, is_dns_label
+from standfast.client.http.transport import Transport
+from standfast.kinds.base.kind import Kind, Scope, is_dns_label
 from standfast.support.errors import UsageError
 from standfast.support.yaml_files import Document, read_documents
 

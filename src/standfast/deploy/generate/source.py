@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from standfast.deploy.generate.names import claim, class_name, field_names, is_regular
 from standfast.deploy.generate.reading import Definition
 from standfast.deploy.generate.shapes import Field, Shape, shapes_of, summary
-from standfast.kinds._kind import Kind
+from standfast.kinds.base.kind import Kind
 
 _WIDTH = 110
 _INDENT = "    "

@@ -12,13 +12,13 @@ from typing_extensions import TypeVar
 
 from standfast.client.patches import json_patch, replay
 from standfast.client.typed import Client
-from standfast.kinds._resource import Resource, kind_of
-from standfast.kinds._wire import InvalidObject, Json, R, decode, to_manifest
-from standfast.reconcile.object_log import ObjectLog
+from standfast.kinds.base.resource import Resource, kind_of
+from standfast.kinds.base.wire import InvalidObject, Json, R, decode, to_manifest
 from standfast.reconcile.user_code import call_apart
 from standfast.support.errors import StandfastError, describe
+from standfast.support.logs import ObjectLog
+from standfast.support.redaction import as_message
 from standfast.support.signatures import signature_of
-from standfast.support.text import as_message
 
 State = TypeVar("State", covariant=True, default=Any)
 Operation = Literal["CREATE", "UPDATE", "DELETE"]

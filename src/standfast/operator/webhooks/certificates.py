@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 from standfast.client.address import Key
 from standfast.client.api import JSON_PATCH, Api
+from standfast.client.config.tls import KeyPair, Pem, present
 from standfast.client.errors import AlreadyExists, Conflict, NotFound
-from standfast.client.tls import KeyPair, Pem, present
-from standfast.kinds._kind import Kind
-from standfast.kinds._wire import Json, parse, to_manifest
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.wire import Json, parse, to_manifest
 from standfast.support import clock
 from standfast.support.errors import StandfastError
 

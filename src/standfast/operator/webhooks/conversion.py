@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from standfast.kinds._resource import ObjectMeta, Resource, Status, kind_of
-from standfast.kinds._wire import Json, decode, to_manifest
+from standfast.kinds.base.resource import ObjectMeta, Resource, Status, kind_of
+from standfast.kinds.base.wire import Json, decode, to_manifest
 from standfast.operator.webhooks.partial import convert_part, may_be_part
 from standfast.support.errors import StandfastError, UsageError, describe
-from standfast.support.text import as_message
+from standfast.support.redaction import as_message
 
 log = logging.getLogger("standfast")
 

@@ -17,9 +17,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import inspect as shapes
 
-from standfast.kinds._model import holds_plain_default
-from standfast.kinds._resource import EmptyPart, Resource, kind_of
-from standfast.kinds._wire import Json, plain, to_manifest
+from standfast.kinds.base.model import holds_plain_default
+from standfast.kinds.base.resource import EmptyPart, Resource, kind_of
+from standfast.kinds.base.wire import Json, plain, to_manifest
 from standfast.support.errors import UsageError, describe
 
 # In pairs, in the forms that functions most often take apart.

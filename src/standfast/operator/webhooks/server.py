@@ -17,7 +17,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from standfast.client.address import Key
 from standfast.client.api import Api
 from standfast.client.typed import BorrowedClient
-from standfast.kinds._wire import Json
+from standfast.kinds.base.wire import Json
 from standfast.operator.declarations import Declarations
 from standfast.operator.port import Port
 from standfast.operator.webhooks.admission import TIMEOUT_SECONDS, AdmissionRequest, Hook, admit
@@ -30,8 +30,7 @@ from standfast.operator.webhooks.certificates import (
     secret_name,
 )
 from standfast.operator.webhooks.conversion import CONVERT_PATH, ConversionRequest, convert, versions_of
-from standfast.support.errors import StandfastError, UsageError
-from standfast.support.extras import require_extra
+from standfast.support.errors import StandfastError, UsageError, require_extra
 from standfast.support.waiting import running
 
 log = logging.getLogger("standfast")

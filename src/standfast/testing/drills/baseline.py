@@ -3,10 +3,10 @@
 import asyncio
 import itertools
 
-from standfast.kinds._wire import Json
+from standfast.kinds.base.wire import Json
 from standfast.support import clock
 from standfast.testing.drills.end_state import Expectation
-from standfast.testing.drills.outcome import Failed
+from standfast.testing.drills.inputs import Failed
 from standfast.testing.drills.trial import Trial
 
 

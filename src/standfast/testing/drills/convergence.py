@@ -10,13 +10,13 @@ import signal
 import msgspec
 from aiohttp import web
 
-from standfast.kinds._wire import Json, parse
+from standfast.kinds.base.wire import Json, parse
 from standfast.support import clock
-from standfast.testing._proxy import Forward, resumes
+from standfast.testing.drills.inputs import Failed, NotApplicable
 from standfast.testing.drills.locks import is_work
 from standfast.testing.drills.objects import Address
-from standfast.testing.drills.outcome import Failed, NotApplicable
 from standfast.testing.drills.trial import Trial
+from standfast.testing.proxy import Forward, resumes
 
 _MOST_CHILDREN = 5
 _EDIT = "edited-by-hand"

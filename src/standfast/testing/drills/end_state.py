@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from standfast.kinds._wire import Json
+from standfast.kinds.base.wire import Json
 
 Fields = dict[str, object]
 State = dict[str, list[Fields]]  # by kind and name, which several have where it is generated

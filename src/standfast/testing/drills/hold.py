@@ -5,10 +5,10 @@ import asyncio
 from aiohttp import web
 
 from standfast.support import clock
-from standfast.testing._proxy import Forward
 from standfast.testing.drills.locks import is_work
 from standfast.testing.drills.replica import Replica
 from standfast.testing.drills.trial import Trial
+from standfast.testing.proxy import Forward
 
 _LULL = 0.3
 

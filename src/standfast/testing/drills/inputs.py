@@ -1,14 +1,15 @@
-"""What a check is given."""
+"""What a check is given, and what a drill found."""
 
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from standfast.kinds._wire import Json
+from standfast.kinds.base.wire import Json
 from standfast.support.errors import UsageError
-from standfast.testing._manifest_files import manifests_in
+from standfast.testing.manifest_files import manifests_in
 
 # These are applied once, and stay. All other objects are the samples, which each drill applies anew.
 _SETTING = (
@@ -48,3 +49,31 @@ def read_objects(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[Json], l
             "The files hold nothing for the operator to work on. Add a sample object with --apply."
         )
     return setting, samples
+
+
+Verdict = Literal["passed", "failed", "not applicable"]
+
+
+class Moment(NamedTuple):
+    seconds: float
+    who: str
+    what: str
+    is_notable: bool  # a write, a fault or a step of the drill; not a read or a renewal
+
+
+@dataclass(frozen=True)
+class Outcome:
+    drill: str
+    promise: str
+    verdict: Verdict
+    detail: str
+    seconds: float
+    timeline: list[Moment] = field(repr=False)
+
+
+class Failed(Exception):
+    pass
+
+
+class NotApplicable(Exception):
+    pass

@@ -5,8 +5,8 @@ import signal
 
 from standfast.support import clock
 from standfast.testing.drills.hold import Hold
+from standfast.testing.drills.inputs import Failed, NotApplicable
 from standfast.testing.drills.locks import Lock
-from standfast.testing.drills.outcome import Failed, NotApplicable
 from standfast.testing.drills.replica import Replica
 from standfast.testing.drills.trial import Trial
 

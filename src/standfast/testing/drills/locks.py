@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from standfast.testing._exchange import Exchange
+from standfast.testing.proxy import Exchange
 
 
 @dataclass(frozen=True)

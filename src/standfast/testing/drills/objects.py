@@ -9,11 +9,11 @@ from standfast.client.address import Key
 from standfast.client.api import Api
 from standfast.client.errors import ApiError, Invalid, KindNotServed, NotFound
 from standfast.client.manifests import for_apply, locate
-from standfast.kinds._kind import Kind
-from standfast.kinds._wire import Json, parse
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.wire import Json, parse
 from standfast.support import clock
 from standfast.support.errors import UsageError
-from standfast.testing._exchange import Exchange
+from standfast.testing.proxy import Exchange
 
 _TIME_TO_BE_SERVED = 5.0  # for a CRD that the operator installs itself
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import aiohttp
 
 from standfast.process import ChildProcess
-from standfast.testing._ports import unused_port
-from standfast.testing._proxy import FaultProxy
 from standfast.testing.drills.inputs import Inputs
+from standfast.testing.plane.ports import unused_port
+from standfast.testing.proxy import FaultProxy
 
 _TAIL_CHARACTERS = 1500
 _OTHER_WAYS_IN = ("KUBERNETES_", "HELM_KUBE", "K8S_AUTH_", "STANDFAST_POD_IP")

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import msgspec
 
 from standfast.support.logs import one_line
-from standfast.testing.drills.outcome import Moment, Outcome
+from standfast.testing.drills.inputs import Moment, Outcome
 
 Repeat = Callable[[str], str]
 """The command that runs one drill again."""

@@ -9,21 +9,29 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Self
 
 from standfast.client.api import Api
-from standfast.client.config import load_config
-from standfast.client.transport import Transport
+from standfast.client.config.loading import load_config
+from standfast.client.http.transport import Transport
 from standfast.process import ScratchFolder
 from standfast.support import clock
-from standfast.support.durations import require_seconds
+from standfast.support.clock import require_seconds
 from standfast.support.errors import StandfastError, UsageError
 from standfast.support.redaction import redact
-from standfast.testing._plane import ControlPlane
 from standfast.testing.drills import convergence, leadership
 from standfast.testing.drills.baseline import run_undisturbed
 from standfast.testing.drills.end_state import Expectation, summary
-from standfast.testing.drills.inputs import Inputs, check_command, read_objects
+from standfast.testing.drills.inputs import (
+    Failed,
+    Inputs,
+    Moment,
+    NotApplicable,
+    Outcome,
+    Verdict,
+    check_command,
+    read_objects,
+)
 from standfast.testing.drills.objects import Objects
-from standfast.testing.drills.outcome import Failed, Moment, NotApplicable, Outcome, Verdict
 from standfast.testing.drills.trial import Ground, Trial
+from standfast.testing.plane.control_plane import ControlPlane
 
 _NO_LATE_WRITE = "no write from it after another leads"
 _DRILLS: dict[str, tuple[str, Callable[[Trial], Awaitable[str]] | None]] = {

@@ -11,19 +11,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from standfast.client.address import Key
-from standfast.kinds._wire import Json
+from standfast.kinds.base.wire import Json
 from standfast.process import describe_exit
 from standfast.support import clock
 from standfast.support.waiting import running
-from standfast.testing._exchange import Exchange
-from standfast.testing._plane import ControlPlane
-from standfast.testing._proxy import FaultProxy
 from standfast.testing.drills.end_state import Expectation, summary
-from standfast.testing.drills.inputs import Inputs
+from standfast.testing.drills.inputs import Failed, Inputs, Moment
 from standfast.testing.drills.locks import Lock, is_work
 from standfast.testing.drills.objects import Address, Objects
-from standfast.testing.drills.outcome import Failed, Moment
 from standfast.testing.drills.replica import Replica
+from standfast.testing.plane.control_plane import ControlPlane
+from standfast.testing.proxy import Exchange, FaultProxy
 
 _LEAST_TIME_TO_START = 30.0
 _TIME_TO_WATCH = 3.0  # an operator that polls never does

@@ -1,0 +1,1 @@
+"""The client's own HTTP/1.1 connections, with deadlines and retries."""

@@ -1,0 +1,1 @@
+"""What every kind is made of, and its way to and from JSON."""

@@ -1,0 +1,1 @@
+"""Leader-for-life: a ConfigMap that is owned by the leader's Pod."""

@@ -1,0 +1,1 @@
+"""Election by a Lease, which expires unless it is renewed."""

@@ -1,0 +1,1 @@
+"""Pods that a cluster has bound to this node, and what is reported back."""

@@ -1,0 +1,1 @@
+"""Pods from a folder of manifests, with no cluster."""

@@ -1,0 +1,1 @@
+"""The life of a Pod and its containers."""

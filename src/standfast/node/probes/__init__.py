@@ -1,0 +1,1 @@
+"""Probes and hooks, carried out and judged as the kubelet does."""

@@ -1,0 +1,1 @@
+"""Applying, adopting, repairing and pruning an object's children."""

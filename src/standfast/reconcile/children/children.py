@@ -1,0 +1,256 @@
+"""The objects that one pass applies, creates and prunes."""
+
+import asyncio
+import contextlib
+import hashlib
+from collections.abc import Awaitable, Callable, Iterable
+
+import msgspec
+
+from standfast.cache.entry import Meta, meta_of
+from standfast.client.address import Key
+from standfast.client.errors import AlreadyExists, Conflict, Invalid, NotFound
+from standfast.client.manifests import Manifest, for_apply, locate
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.wire import Json, parse
+from standfast.reconcile.children.applied import without_nulls
+from standfast.reconcile.children.update import ChildUpdate
+from standfast.reconcile.declaration import Declaration
+from standfast.reconcile.fields import owners_of
+from standfast.reconcile.memory import Applied, Memory
+from standfast.reconcile.outcomes import Stalled, Waiting
+from standfast.reconcile.tenure import Runtime
+from standfast.support.errors import UsageError
+from standfast.support.logs import ObjectLog
+from standfast.support.versions import VERSION_ANNOTATION
+
+_APPLIES_IN_ONE_GO = 50  # those that send nothing would otherwise hold the event loop
+_ATTEMPTS = 8
+# No object has this version. The server ignores it when creating, so it means "only if absent".
+_IF_ABSENT = {"resourceVersion": "1"}
+
+
+class _Live(msgspec.Struct, gc=False):
+    raw: bytes
+    meta: Meta
+
+    @classmethod
+    def of(cls, raw: bytes | None) -> "_Live | None":
+        return cls(raw, meta_of(raw)) if raw else None
+
+
+class Children:
+    def __init__(
+        self,
+        runtime: Runtime,
+        declared: Declaration,
+        owner: Meta,
+        memory: Memory,
+        log: ObjectLog,
+        follow: Callable[[Key, Kind, Key], None],
+        is_owner_current: Callable[[], Awaitable[bool]],
+    ) -> None:
+        """`follow` asks for a pass when an object changes that does not name this owner."""
+        self.written: list[tuple[Kind, int]] = []  # by `apply`, with the version that each write gave
+        self._runtime = runtime
+        self._owner_kind = declared.kind
+        self._version = declared.version
+        self._owner = owner
+        self._memory = memory
+        self._log = log
+        self._follow = follow
+        self._is_owner_current = is_owner_current
+        self._prepared = 0
+        self._wanted: set[tuple[str, Key]] = set()
+
+    async def apply(self, obj: Manifest, *, owned: bool, adopt: bool, dry_run: bool = False) -> bytes:
+        kind, key, body = await self._prepare(obj, owned)
+        live = _Live.of(await self._current(kind, key, has_labels=owned))
+        if owned and live and not self._controls(live.meta):
+            live = await self._look_again(kind, key)  # no refusal on the word of a cache that may lag
+        attempts_left = _ATTEMPTS
+        while True:
+            try:
+                return await self._apply_over(
+                    live, kind, key, body, owned=owned, adopt=adopt, dry_run=dry_run
+                )
+            except Conflict:
+                attempts_left -= 1
+                if not attempts_left:
+                    raise
+                live = await self._look_again(kind, key)
+
+    async def create_once(self, obj: Manifest, *, owned: bool) -> bytes:
+        kind, key, body = await self._prepare(obj, owned)
+        self._follow(self._owner.key, kind, key)  # the one that exists may be anybody's
+        if live := await self._current(kind, key, has_labels=False):  # it keeps those that it was made with
+            return live
+        try:
+            created = await self._runtime.api.create(kind, key, body)
+        except AlreadyExists:
+            return await self._runtime.api.get(kind, key)
+        self._log.info("Created %s %s.", kind.name, key)
+        return created
+
+    async def prune(self, kinds: Iterable[Kind]) -> bool:
+        """Deletes what this operator made for this owner, and this pass did not ask for.
+
+        False where it has held back, because the owner is no longer as the pass saw it.
+        """
+        unwanted = [
+            (view.kind, key, child["metadata"])
+            for view in (self._runtime.related[kind] for kind in kinds)
+            for key, entry in view.controlled_by(self._owner.uid)
+            if (view.kind.resource, key) not in self._wanted and self._may_prune(child := parse(entry.raw))
+        ]
+        if unwanted and not await self._is_owner_current():
+            return False
+        for kind, key, metadata in unwanted:
+            # With the version, so that a child which has just been given away is spared.
+            unchanged = {name: metadata[name] for name in ("uid", "resourceVersion")}
+            with contextlib.suppress(NotFound, Conflict):  # its event brings another pass
+                await self._runtime.api.delete(kind, key, {"preconditions": unchanged})
+                self._log.info("Pruned %s %s.", kind.name, key)
+        return True
+
+    def _may_prune(self, child: Json) -> bool:
+        """Only if the owner reference is our doing: we may have written another's child's status."""
+        metadata = child["metadata"]
+        at = [each["uid"] for each in metadata["ownerReferences"]].index(self._owner.uid)
+        managers = [each.get("manager") for each in owners_of(child, [("metadata", "ownerReferences", at)])]
+        return self._runtime.api.field_manager in managers and not metadata.get("deletionTimestamp")
+
+    def forget_unwanted(self) -> None:
+        applied = self._memory.applied
+        for kind, key in [child for child in applied if (child[0].resource, child[1]) not in self._wanted]:
+            del applied[kind, key]
+
+    async def _prepare(self, obj: Manifest, owned: bool) -> tuple[Kind, Key, Json]:
+        self._prepared += 1
+        if self._prepared % _APPLIES_IN_ONE_GO == 0:
+            await asyncio.sleep(0)
+        owner = self._owner
+        kind, key, manifest = await locate(self._runtime.api, obj, owner.namespace)
+        body = without_nulls(for_apply(manifest))
+        metadata = body["metadata"]
+        if not key.name and metadata.get("generateName"):
+            raise UsageError(
+                f"{kind.name} with generateName would be a new object in each pass. Give it a name, or use "
+                "ctx.client.create."
+            )
+        key = Key(key.namespace, metadata.setdefault("name", owner.name))
+        for field in ("uid", "resourceVersion"):
+            metadata.pop(field, None)
+        for label in self._runtime.inherited_labels if owned else ():  # owners would fight over the rest
+            if owner.labels and label in owner.labels:
+                metadata["labels"] = (metadata.get("labels") or {}) | {label: owner.labels[label]}
+        if self._version:
+            metadata["annotations"] = (metadata.get("annotations") or {}) | {
+                VERSION_ANNOTATION: self._version
+            }
+        if kind.namespaced and not key.namespace:
+            raise Stalled(
+                "NamespaceMissing", f"{kind.name} {key} needs metadata.namespace: its owner has none."
+            )
+        if owned and owner.namespace and key.namespace != owner.namespace:
+            raise Stalled(
+                "OwnerInOtherNamespace",
+                f"{kind.name} {key} cannot be owned from namespace {owner.namespace}: the garbage collector "
+                "does not look across namespaces. Pass owned=False, and delete it in a finalize handler.",
+            )
+        if owned:
+            others = [each for each in metadata.get("ownerReferences") or () if each.get("uid") != owner.uid]
+            metadata["ownerReferences"] = [*others, self._owner_reference()]
+        else:
+            self._follow(self._owner.key, kind, key)
+        self._wanted.add((kind.resource, key))
+        return kind, key, body
+
+    async def _current(self, kind: Kind, key: Key, *, has_labels: bool) -> bytes | None:
+        """Where children are split, the cache may lack an object that does not have its owner's labels."""
+        view = self._runtime.related.get(kind)
+        if view is None or not view.covers(key.namespace):
+            return await self._runtime.read_live(kind, key)
+        entry = view.get(key)
+        may_be_hidden = bool(self._runtime.inherited_labels) and not has_labels
+        if view.kind.caching == "metadata" if entry else may_be_hidden:
+            return await self._runtime.read_live(kind, key)
+        return entry.raw if entry else None
+
+    async def _look_again(self, kind: Kind, key: Key) -> _Live | None:
+        self._follow(self._owner.key, kind, key)  # first, so that no change falls in between
+        return _Live.of(await self._runtime.read_live(kind, key))
+
+    def _controls(self, child: Meta) -> bool:
+        return (controller := child.controller) is not None and controller.uid == self._owner.uid
+
+    async def _apply_over(
+        self, live: _Live | None, kind: Kind, key: Key, body: Json, *, owned: bool, adopt: bool, dry_run: bool
+    ) -> bytes:
+        """Each write carries what was checked as a precondition, so it cannot land on anything else."""
+        last = self._memory.applied.get((kind, key))
+        if owned and live and not self._controls(live.meta):
+            was_ours = last is not None and last.child_uid == live.meta.uid  # as after `kubectl replace`
+            self._check_control(kind, live.meta, adopt or was_ours)
+            if self._owner.deletion_timestamp:  # adopting it now would only have it collected
+                references = body["metadata"]["ownerReferences"][:-1]
+                body, owned = body | {"metadata": body["metadata"] | {"ownerReferences": references}}, False
+            elif not await self._is_owner_current():
+                raise Waiting(
+                    "OwnerChanged", f"{kind.name} {key} is not adopted for an outdated owner.", after=1
+                )
+        digest = _digest(body)
+
+        def remember(child: Meta, *, is_refused: bool = False) -> None:
+            uid = child.uid if owned and self._controls(child) else last.child_uid if last else ""
+            self._memory.applied[kind, key] = Applied(digest, child.resource_version, uid, is_refused)
+
+        if live is None:
+            manifest = body | {"metadata": body["metadata"] | _IF_ABSENT}
+            answer = await self._runtime.api.apply(kind, key, manifest, dry_run=dry_run)
+        else:
+            version = live.meta.resource_version
+            is_as_before = last is not None and version and (last.digest, last.version) == (digest, version)
+            if is_as_before and last and not last.is_refused:
+                return live.raw
+            update = ChildUpdate(self._runtime, self._log, kind, key, body, parse(live.raw))
+            if not await update.is_needed(may_be_same=last is None or last.digest == digest):
+                remember(live.meta)
+                return live.raw
+            try:
+                answer = await update.send(is_owned=owned, may_repair=not is_as_before, dry_run=dry_run)
+            except Invalid:
+                remember(live.meta, is_refused=True)
+                raise
+        if dry_run:
+            return answer
+        remember(meta := meta_of(answer))
+        if meta.version:  # one that is no number cannot be told from someone else's write
+            self.written.append((kind, meta.version))
+        self._log.info("%s %s %s.", "Created" if live is None else "Applied", kind.name, key)
+        return answer
+
+    def _check_control(self, kind: Kind, child: Meta, adopt: bool) -> None:
+        if child.controller is None and adopt:
+            return
+        if other := child.controller:
+            is_namesake = (other.kind, other.name) == (self._owner_kind.name, self._owner.name)
+            whose = f"belongs to {'an earlier ' if is_namesake else ''}{other.kind} {other.name}"
+            fix = "Delete it, or use another name."
+        else:
+            whose, fix = "has no owner", "Delete it, use another name, or pass adopt=True to take it over."
+        raise Stalled("NotOwned", f"{kind.name} {child.key} already exists and {whose}. {fix}")
+
+    def _owner_reference(self) -> Json:
+        return {
+            "apiVersion": self._owner_kind.api_version,
+            "kind": self._owner_kind.name,
+            "name": self._owner.name,
+            "uid": self._owner.uid,
+            "controller": True,
+            "blockOwnerDeletion": True,
+        }
+
+
+def _digest(body: Json) -> bytes:
+    return hashlib.blake2b(msgspec.json.encode(body, order="sorted"), digest_size=16).digest()

@@ -1,0 +1,1 @@
+"""A real Kubernetes control plane on this machine, and the programs that it needs."""
