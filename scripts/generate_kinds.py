@@ -201,7 +201,7 @@ def render(api: Api) -> dict[str, str]:
 
     sources = {name: module.source() for name, module in modules.items()}
     groups = sorted({kind["group"] for kind in api.kinds.values()})
-    sources["_groups"] = f"\nBUILT_IN_GROUPS = {tuple(groups)}\n"
+    sources["groups"] = f"\nBUILT_IN_GROUPS = {tuple(groups)}\n"
     header = f'{STAMP}{api.version}. Do not edit."""\n'
     return _formatted({f"{name}.py": header + source for name, source in sources.items()})
 

@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import uuid
-from collections import OrderedDict
 from pathlib import Path
 
 import pytest
@@ -36,8 +35,7 @@ AUDIT_POLICY = {
 def own_secrets():
     """The process masks each secret that it has met. One file's must not garble another's messages."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(redaction, "_spellings", OrderedDict())
-        patch.setattr(redaction, "_characters", 0)
+        patch.setattr(redaction, "_secrets", redaction._Secrets())
         yield
 
 

@@ -5,7 +5,7 @@ from standfast.kinds import Model, Resource, Status
 from standfast.kinds.base.derived import metadata_only, uncached
 from standfast.leadership.fence import LeadershipLost
 from standfast.leadership.lead import lead
-from standfast.operator.operator import Operator
+from standfast.operator.operator import Operator, RunningOperator
 from standfast.operator.webhooks.admission import Admission, Denied
 from standfast.reconcile.context import Context, TaskContext
 from standfast.reconcile.declaration import Ref
@@ -22,6 +22,7 @@ __all__ = [
     "Operator",
     "Ref",
     "Resource",
+    "RunningOperator",
     "Stalled",
     "StandfastError",
     "Status",

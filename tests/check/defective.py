@@ -53,7 +53,7 @@ def stops_watching_at(error_type):
     async def fragile(*arguments):
         async for update in follow.follow(*arguments):
             yield update
-            if isinstance(update, follow.Trouble) and isinstance(update.error, error_type):
+            if isinstance(update, follow.Failed) and isinstance(update.error, error_type):
                 await for_ever()
 
     from standfast.cache import informer

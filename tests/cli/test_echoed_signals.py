@@ -65,8 +65,8 @@ async def test_a_node_stops_its_pods_in_order(fleet):
 def test_an_echo_does_not_cut_the_unwinding_of_a_start_short():
     program = """
 import signal
-from standfast.support.process import interrupt_on_signals
-interrupt_on_signals()
+from standfast.support.process import SIGNALS
+SIGNALS.interrupt()
 try:
     signal.raise_signal(signal.SIGTERM)
 except KeyboardInterrupt:

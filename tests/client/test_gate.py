@@ -4,7 +4,7 @@ import pytest
 
 from standfast import Client
 from standfast.client import ApiError, Unavailable
-from standfast.client.http.pool import Siblings
+from standfast.client.http.pool import ConnectionGroup
 from standfast.client.http.request import ambient_gate
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.leadership.fence import Fence, LeadershipLost
@@ -70,14 +70,14 @@ async def test_a_shut_gate_stops_every_write_and_no_read(client, proxy, proxied,
 
 async def test_the_gate_is_asked_after_the_connection_is_there(client, proxy, proxied, gate, monkeypatch):
     await client.create(config_map())
-    connect = Siblings.take
+    connect = ConnectionGroup.take
 
     async def connect_slowly(*arguments, **options):
         connection = await connect(*arguments, **options)
         gate.is_open = False
         return connection
 
-    monkeypatch.setattr(Siblings, "take", connect_slowly)
+    monkeypatch.setattr(ConnectionGroup, "take", connect_slowly)
     for write in (proxied.create(config_map("two")), proxied.delete(ConfigMap, "one")):
         gate.is_open = True
         with pytest.raises(Shut):

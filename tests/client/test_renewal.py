@@ -48,7 +48,7 @@ FAILURES = {
 @pytest.mark.parametrize("failure", FAILURES)
 async def test_a_watch_stays_while_its_successor_does_not_work(client, proxy, proxied, monkeypatch, failure):
     monkeypatch.setattr(watch, "_AGE", 0.1)
-    monkeypatch.setattr(watch, "jittered", lambda pause: pause / 20)
+    monkeypatch.setattr(watch, "jittered", lambda pause, rng: pause / 20)
     script(proxy, lambda _, forward: forward(), *(FAILURES[failure]() for _ in range(99)), when=is_watch)
     async with watching(proxied) as take:
         await eventually(lambda: watches(proxy) > (1 if failure == "queued" else 2))

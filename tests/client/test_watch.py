@@ -94,7 +94,7 @@ async def test_lost_history_is_made_up_for_by_a_list(client, proxy, proxied, in_
 
 
 async def test_watches_that_end_at_once_lead_to_slow_lists(client, proxy, proxied, caplog, monkeypatch):
-    monkeypatch.setattr(watch, "jittered", lambda pause: pause / 2)
+    monkeypatch.setattr(watch, "jittered", lambda pause, rng: pause / 2)
     times = []
 
     async def end_at_once(request, forward):

@@ -9,14 +9,16 @@ from yarl import URL
 from standfast import Client, Operator
 from standfast.client import follow as watch
 from standfast.client.config.loading import load_config
+from standfast.client.environment import Environment
 from standfast.client.http import stream as heartbeat
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.kinds.flowcontrol_v1 import FlowSchema
 from standfast.leadership.settings import LockSettings
 from standfast.operator.operator import declarations_of
-from standfast.operator.replica import Replica, ReplicaSettings
+from standfast.operator.replica import Replica
+from standfast.operator.settings import ReplicaSettings
 from standfast.testing import ControlPlane
-from standfast.testing.fixture.in_process import alive, becomes_ready
+from standfast.testing.fixture.in_process import becomes_ready
 from standfast.testing.replica import eventually
 from tests.client.tools import config_map, impersonating
 
@@ -102,18 +104,20 @@ async def test_the_cache_flows_and_the_replica_stays_ready(tmp_path, monkeypatch
         await give_one_seat(admin)
         settings = ReplicaSettings(LockSettings("starved"), ["default"], grace=5)
         replica = Replica(
-            declarations_of(operator), load_config(impersonating(plane, tmp_path, USER)), settings
+            declarations_of(operator),
+            settings,
+            Environment(load_config(impersonating(plane, tmp_path, USER))),
         )
-        life = await stack.enter_async_context(alive(replica))
-        await becomes_ready(replica, lambda: life.done() and life.result())
+        await stack.enter_async_context(replica.running())
+        await becomes_ready(replica)
         await admin.create(config_map("before"))
         await eventually(lambda: "before" in seen)
         stack.callback((await eventually(lambda: take_the_seat(plane), "the seat")).close)
 
         refused = []
-        replica._api.transport.on_refusal = lambda error: refused.append(str(error))
-        nudges = replica._election._lock._nudges
-        nudges._api.transport.on_refusal = replica._api.transport.on_refusal
+        replica.cluster.api.transport.on_refusal = lambda error: refused.append(str(error))
+        watches = replica.election._lock._watches
+        watches._api.transport.on_refusal = replica.cluster.api.transport.on_refusal
 
         def watches_were_refused():
             problems.extend(replica.problems())

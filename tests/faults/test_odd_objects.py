@@ -20,7 +20,7 @@ from standfast.kinds.base.resource import kind_of
 from standfast.kinds.base.wire import decode
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import ConfigMap
-from standfast.support.waiting import Pulse
+from standfast.support.waiting import Notifier
 from standfast.testing.replica import eventually
 from tests.cache.conftest import process
 from tests.client.tools import config_map, new_group
@@ -166,7 +166,7 @@ def test_no_depth_falls_between_the_decoders_of_a_cache(caching):
     """Near Python's own limit, one decoder may overflow where the one before it did not."""
     api = Api(None, None, "ours", checks_collections=False)
     kind = dataclasses.replace(kind_of(ConfigMap), caching=caching)
-    informer = Informer(api, Scope(Collection(kind)), Pulse())
+    informer = Informer(api, Scope(Collection(kind)), Notifier())
     for levels in (*range(190, 210), *range(880, 1010), *range(1480, 1510)):
         managers = b'[{"manager":"ours","fieldsV1":%s}]' % (b"[" * levels + b"]" * levels)
         line = b'{"type":"ADDED","object":{"metadata":{"name":"one","managedFields":%s}}}' % managers

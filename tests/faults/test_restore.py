@@ -9,6 +9,7 @@ import pytest
 
 from standfast import Client, Operator
 from standfast.client.config.loading import load_config
+from standfast.client.environment import Environment
 from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import ObjectMeta
@@ -16,9 +17,10 @@ from standfast.kinds.base.resource import kind_of
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.leadership.settings import LockSettings
 from standfast.operator.operator import declarations_of
-from standfast.operator.replica import Replica, ReplicaSettings
+from standfast.operator.replica import Replica
+from standfast.operator.settings import ReplicaSettings
 from standfast.testing import ControlPlane
-from standfast.testing.fixture.in_process import alive, becomes_ready
+from standfast.testing.fixture.in_process import becomes_ready
 from standfast.testing.replica import eventually
 from tests.cache.conftest import Process
 from tests.client.tools import config_map, names
@@ -51,9 +53,9 @@ def version_of(obj):
 @contextlib.asynccontextmanager
 async def replica_of(operator, plane, identity):
     settings = ReplicaSettings(LockSettings(operator.name, identity=identity), ["default"], grace=5)
-    replica = Replica(declarations_of(operator), load_config(plane.kubeconfig), settings)
-    async with alive(replica) as life:
-        await becomes_ready(replica, lambda: life.done() and life.result())
+    replica = Replica(declarations_of(operator), settings, Environment(load_config(plane.kubeconfig)))
+    async with replica.running():
+        await becomes_ready(replica)
         yield replica
 
 
@@ -70,7 +72,10 @@ def keeping_data(resync, seen):
 
 
 def texts_in(replica):
-    return [json.loads(entry.raw)["spec"]["text"] for _, entry in replica._primaries[kind_of(Widget)].items()]
+    return [
+        json.loads(entry.raw)["spec"]["text"]
+        for _, entry in replica.cluster.primaries[kind_of(Widget)].items()
+    ]
 
 
 async def test_leader_and_standbys_follow_a_restore_that_breaks_no_watch(own_plane, admin):

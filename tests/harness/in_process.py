@@ -3,11 +3,14 @@
 import contextlib
 
 from standfast.client.config.loading import load_config
+from standfast.client.environment import Environment
 from standfast.client.selectors import Selector
 from standfast.leadership.settings import LockSettings
+from standfast.leadership.term import track_default_executor
 from standfast.operator.operator import declarations_of
-from standfast.operator.replica import Replica, ReplicaSettings
-from standfast.testing.fixture.in_process import alive, becomes_ready
+from standfast.operator.replica import Replica
+from standfast.operator.settings import ReplicaSettings
+from standfast.testing.fixture.in_process import becomes_ready
 from standfast.testing.fixture.running import current_ready
 from standfast.testing.replica import eventually
 from tests.harness.widgets import Widget, ready_of
@@ -18,9 +21,10 @@ async def operating(operator, kubeconfig, namespaces, selector=None):
     """Entered once the caches are loaded. Leaving it is a clean stop."""
     lock = LockSettings(operator.name, election="none")
     settings = ReplicaSettings(lock, namespaces, Selector.parse(selector), grace=2)
-    replica = Replica(declarations_of(operator), load_config(kubeconfig), settings)
-    async with alive(replica) as life:
-        await becomes_ready(replica, lambda: life.done() and life.result())
+    track_default_executor()
+    replica = Replica(declarations_of(operator), settings, Environment(load_config(kubeconfig)))
+    async with replica.running():
+        await becomes_ready(replica)
         yield replica
 
 

@@ -14,13 +14,13 @@ from pathlib import Path
 from standfast import Client, Operator
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap
-from standfast.leadership import stop as watchdog
+from standfast.leadership import stop
 from standfast.support import clock
 from tests.harness.widgets import Widget
 
 FOLDER = Path(os.environ["TEST_FOLDER"])
 WHO = os.environ["TEST_REPLICA"]
-watchdog.STUCK_AFTER = float(os.environ.get("TEST_STUCK_AFTER", watchdog.STUCK_AFTER))
+stop.STUCK_AFTER = float(os.environ.get("TEST_STUCK_AFTER", stop.STUCK_AFTER))
 
 operator = Operator("widgets")
 

@@ -16,7 +16,7 @@ from standfast.kinds.base.resource import kind_of
 from standfast.kinds.base.wire import decode, to_manifest
 from tests.kinds.raw_api import RawApi
 
-MODULES = sorted(name.removesuffix(".py") for name in generate_kinds.committed() if name != "_groups.py")
+MODULES = sorted(name.removesuffix(".py") for name in generate_kinds.committed() if name != "groups.py")
 
 
 @pytest.fixture(scope="module")

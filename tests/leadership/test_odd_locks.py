@@ -9,7 +9,7 @@ import standfast
 from standfast.cli.main import main
 from standfast.client.address import Key
 from standfast.kinds.coordination_v1 import Lease
-from standfast.leadership.lease.record import HANDOVER_ANNOTATION, HOME_ANNOTATION, LEASE
+from standfast.leadership.lease.record import HANDOVER_ANNOTATION, HOLDER_POD_ANNOTATION, LEASE
 from standfast.testing.replica import eventually
 from tests.locks.steps import make_lock, make_pod
 
@@ -64,9 +64,9 @@ async def test_odd_times_on_a_strangers_lease_and_on_our_own(first_term, lead, e
     times = {"renewTime": time, "acquireTime": time}
     async with lead():
         ours = await edit()
-    note = ours["metadata"]["annotations"][HOME_ANNOTATION]
+    note = ours["metadata"]["annotations"][HOLDER_POD_ANNOTATION]
     stranger = {"holderIdentity": ours["spec"]["holderIdentity"], "leaseDurationSeconds": 1}
-    await edit(times | stranger, {HOME_ANNOTATION: note})
+    await edit(times | stranger, {HOLDER_POD_ANNOTATION: note})
     assert await listed() == ["odd"]
     async with asyncio.timeout(20), lead() as term:
         assert term > first_term
@@ -83,7 +83,7 @@ async def test_odd_times_on_a_strangers_lease_and_on_our_own(first_term, lead, e
     ("spec", "annotations"),
     [
         ({"leaseTransitions": MOST, "leaseDurationSeconds": MOST}, {}),
-        ({"holderIdentity": "x"}, {HOME_ANNOTATION: '{"a":' + "[" * 100_000, HANDOVER_ANNOTATION: "?"}),
+        ({"holderIdentity": "x"}, {HOLDER_POD_ANNOTATION: '{"a":' + "[" * 100_000, HANDOVER_ANNOTATION: "?"}),
         ({}, {"filler": "x" * (256 * 1024 - 10)}),
     ],
     ids=["the largest numbers", "garbage in our notes", "no room for our notes"],

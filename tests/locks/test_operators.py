@@ -7,8 +7,8 @@ import pytest
 
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import Pod
-from standfast.leadership.lease.record import HOME_ANNOTATION
-from standfast.leadership.pods import Home
+from standfast.leadership.lease.record import HOLDER_POD_ANNOTATION
+from standfast.leadership.pods import HolderPod
 from standfast.support import clock
 from standfast.testing.replica import eventually
 from tests.harness.fleet import SHORT_TIMING
@@ -121,11 +121,11 @@ async def test_a_holder_with_an_unanswered_write_withdraws_its_pod_as_proof(flee
     a = await start(fleet, client, "a", kubeconfig=proxy.kubeconfig)
     await client.create(widget())
     await settled(client)
-    assert HOME_ANNOTATION in (await fleet.lease()).metadata.annotations
+    assert HOLDER_POD_ANNOTATION in (await fleet.lease()).metadata.annotations
     a.send_signal(signal.SIGTERM)
     assert await a.ends() == 1
     assert await fleet.holder() == "a"
-    assert HOME_ANNOTATION not in ((await fleet.lease()).metadata.annotations or {})
+    assert HOLDER_POD_ANNOTATION not in ((await fleet.lease()).metadata.annotations or {})
 
 
 async def test_a_dead_pod_proves_nothing_about_the_next_holder(fleet, client):
@@ -161,4 +161,4 @@ def test_which_container_statuses_prove_an_end(containers, named, ends, uid, is_
         "status": {"phase": "Running", "containerStatuses": statuses},
     }
     renewed = START + timedelta(seconds=min(30, max(ends.values()) * 2))
-    assert bool(Home("a_1", "ns", "a", "u", START, named).proof_of_end(pod, renewed)) == is_proof
+    assert bool(HolderPod("a_1", "ns", "a", "u", START, named).proof_of_end(pod, renewed)) == is_proof

@@ -8,7 +8,7 @@ import pytest
 from standfast.kinds.base.wire import decode, plain
 from standfast.kinds.core_v1 import Pod
 from standfast.leadership.for_life.rules import State, judge
-from standfast.leadership.pods import Home
+from standfast.leadership.pods import HolderPod
 from standfast.node.pods.container import _carried_over
 from standfast.support import clock
 from standfast.testing.replica import eventually
@@ -44,7 +44,7 @@ def pod_with(status):
 
 
 def verdicts(pod):
-    home = Home("a_1", "ns", "a", "u", NOW - timedelta(minutes=1))
+    home = HolderPod("a_1", "ns", "a", "u", NOW - timedelta(minutes=1))
     lock = {"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": "a", "uid": "u"}]}}
     return bool(home.proof_of_end(pod, NOW - timedelta(seconds=2))), judge(lock, {"a": pod}).state
 

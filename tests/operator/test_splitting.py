@@ -23,7 +23,7 @@ async def handle(widget, ctx):
     await ctx.apply(ConfigMap(data={"by": os.environ["TEST_REPLICA"], "text": widget.spec.text}))
     with pytest.raises(StandfastError, match="only a part of ConfigMap"):
         ctx.get(ConfigMap, "one")
-    views = ctx._runtime.primaries | ctx._runtime.related
+    views = ctx._tenure.cluster.primaries | ctx._tenure.cluster.related
     cached = [",".join(sorted(key.name for key, _ in view.items())) for view in views.values()]
     ctx.log.info("%s sees %s and %s.", widget.spec.text, *cached)
 

@@ -41,7 +41,7 @@ async def test_a_pass_costs_in_proportion_to_its_unowned_children_and_lets_other
     await client.create(widget(text="300"))
     async with run(operator) as replica:
         await settled(client)
-        await replica._cache.catch_up({})
+        await replica.cluster.cache.catch_up({})
         for script in "ab":
             await edit(client, script=script)
         await edit(client, text="75")
@@ -68,7 +68,7 @@ async def test_selecting_costs_the_same_however_many_others_there_are(client, ru
             await client.create(owner)
         assert (await settled(client, owner.metadata.name)).status.length == 1
         await until(lambda: len(passes) > numbers[-1])
-        [store] = replica._related[ConfigMap.__kind__]._stores.values()
+        [store] = replica.cluster.related[ConfigMap.__kind__]._stores.values()
         key, entry = next(store.items())
         with counting_calls() as calls:
             for listener in store.listeners:

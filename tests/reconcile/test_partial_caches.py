@@ -46,7 +46,7 @@ async def test_metadata_is_enough_to_repair_and_prune_and_holds_no_data(run, cli
         assert [write.split()[1] for write in await writes.take()] == ["secrets", "widgets/status"]
         await client.patch(Secret, "one", {"data": {"key": ""}})
         await eventually(lambda: holds(client, {"key": b"hunter-two"}), "the repair")
-        cached = [entry.raw for _, entry in replica._related[Secret.__kind__].items()]
+        cached = [entry.raw for _, entry in replica.cluster.related[Secret.__kind__].items()]
         assert (len(cached), any(b"aHVudGVy" in raw for raw in cached)) == (2, False)
         await client.patch(Widget, "one", {"spec": {"text": "b"}})
         await settled(client)

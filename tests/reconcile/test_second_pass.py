@@ -22,8 +22,8 @@ async def passes_of(cluster, handle):
     async with cluster.run(operator) as running:
         await cluster.client.create(Widget(metadata=ObjectMeta(name="one"), spec=WidgetSpec(text="a")))
         await eventually(lambda: passes)
-        await running._replica.catch_up()
-        await eventually(lambda: not running._replica.has_work_for(None, ""))
+        await running._replica.cluster.cache.catch_up()
+        await eventually(lambda: not running._seen.has_work_for(running._replica, None, ""))
     return len(passes)
 
 
@@ -49,7 +49,7 @@ async def test_an_edit_by_hand_during_the_pass_is_still_repaired(cluster):
         if not edited.is_set():
             edited.set()
             await cluster.client.patch(ConfigMap, "one", {"data": {"text": "by hand"}})
-            view = ctx._runtime.related[ConfigMap.__kind__]
+            view = ctx._tenure.cluster.related[ConfigMap.__kind__]
             await eventually(lambda: any(b"by hand" in entry.raw for _, entry in view.items()))
 
     assert await passes_of(cluster, handle) == 2

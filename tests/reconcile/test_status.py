@@ -346,6 +346,6 @@ async def test_a_status_that_is_too_large_is_a_plain_refusal(client, run, operat
     async with run(operator) as replica:
         await settled(client)
         obj = await edit(client, reason="Error", text="large")
-        assert not replica._election._term.fence.doubt_until  # which would keep the lock from being released
+        assert not replica.election.term.fence.doubt_until  # which would keep the lock from being released
     assert re.search("too large|larger than", ready_of(obj).message)
     assert obj.status.served_by == "fine"

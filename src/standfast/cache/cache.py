@@ -15,7 +15,7 @@ from standfast.client.follow import pause_after
 from standfast.client.selectors import EVERYTHING, Selector
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import parse
-from standfast.support.waiting import Pulse
+from standfast.support.waiting import Notifier
 
 log = logging.getLogger("standfast.cache")
 
@@ -27,7 +27,7 @@ class Cache:
         self._informers: dict[Kind, dict[Scope, Informer]] = {}
         self._views: dict[tuple[Scope, ...], View] = {}
         self._guessed: dict[Kind, tuple[View, Selector]] = {}
-        self._health = Pulse()
+        self._health = Notifier()
         self._discovery_problem: str | None = None
 
     def view(
@@ -121,7 +121,7 @@ class Cache:
                         log.warning("%s Retrying.", error)
                     self._discovery_problem = str(error)
                     failures += 1
-                    await asyncio.sleep(pause_after(error, failures, limit=2.0))
+                    await asyncio.sleep(pause_after(self._api, error, failures, limit=2.0))
         self._discovery_problem = None
 
     async def _look_up(self, kind: Kind) -> None:

@@ -23,9 +23,9 @@ from standfast.client.address import Collection, Key
 from standfast.client.api import Api, Page, WatchEvent
 from standfast.client.errors import ApiError
 from standfast.client.follow import (
+    Failed,
     ListBegins,
     ListEnds,
-    Trouble,
     Update,
     Watching,
     follow,
@@ -33,8 +33,7 @@ from standfast.client.follow import (
     pause_after,
 )
 from standfast.client.selectors import EVERYTHING, Selector
-from standfast.support import clock
-from standfast.support.waiting import Pulse
+from standfast.support.waiting import Notifier
 
 log = logging.getLogger("standfast.cache")
 
@@ -62,7 +61,7 @@ class Scope(NamedTuple):
 
 
 @dataclass
-class _Census:
+class _Snapshot:
     """Which objects the server held at one version."""
 
     version: int = 0
@@ -71,7 +70,7 @@ class _Census:
     is_other_history: bool = False
 
     def differs(self, key: Key, entry: Entry | None) -> bool:
-        """An entry that is later than the whole census does not."""
+        """An entry that is later than the whole snapshot does not."""
         version = self.objects.get(key)
         if entry is None:
             return version is not None
@@ -83,14 +82,14 @@ class _Census:
 
 
 class Informer:
-    def __init__(self, api: Api, scope: Scope, health: Pulse) -> None:
+    def __init__(self, api: Api, scope: Scope, health: Notifier) -> None:
         self.scope = scope
         self.store = Store(is_secret=scope.collection.kind.resource == "secrets")
         self.problem: str | None = f"Loading {scope.collection}."
         self._api = api
         self._is_selective = bool(scope.labels or scope.collection.labels)
         self._health = health
-        self._progress = Pulse()
+        self._progress = Notifier()
         self._restart: asyncio.Timeout | None = None
         self._lists_begun = 0
         self._lists_ended = 0
@@ -119,32 +118,32 @@ class Informer:
         for failures in itertools.count(1):
             with self._noting_changes() as changed:
                 try:
-                    census = await self._take_census()
+                    snapshot = await self._take_snapshot()
                 except ApiError as error:
                     if failures == 1:
                         log.warning("%s Retrying.", error)
-                    await asyncio.sleep(pause_after(error, failures))
+                    await asyncio.sleep(pause_after(self._api, error, failures))
                     continue
-                if await self._comes_to_match(census, changed):
-                    store.advance(census.version)
+                if await self._comes_to_match(snapshot, changed):
+                    store.advance(snapshot.version)
                 else:
                     await self._relist()
                 return
 
-    async def _comes_to_match(self, census: _Census, changed: set[Key]) -> bool:
+    async def _comes_to_match(self, snapshot: _Snapshot, changed: set[Key]) -> bool:
         store = self.store
-        differences = census.differences(store)
+        differences = snapshot.differences(store)
 
         def matches(key: Key) -> bool:
             entry = store.get(key)
-            is_deleted_since = entry is None and key in changed and store.position > census.version
-            return is_deleted_since or not census.differs(key, entry)
+            is_deleted_since = entry is None and key in changed and store.position > snapshot.version
+            return is_deleted_since or not snapshot.differs(key, entry)
 
         def all_match() -> bool:
-            # A list that is under way may be older than the census.
+            # A list that is under way may be older than the snapshot.
             return not store.is_listing and all(map(matches, differences | changed))
 
-        can_match = census.version and not census.is_other_history
+        can_match = snapshot.version and not snapshot.is_other_history
         return bool(can_match) and await self._progress.until(all_match, _CATCH_UP_PATIENCE)
 
     async def keep_auditing(self, period: float) -> None:
@@ -152,15 +151,15 @@ class Informer:
         pause, hurried_at = period, -math.inf
 
         def is_urgent() -> bool:
-            return self._had_outage and not self.problem and clock.now() > hurried_at + pause
+            return self._had_outage and not self.problem and self._api.clock.now() > hurried_at + pause
 
         while True:
-            began = clock.now()
+            began = self._api.clock.now()
             if not await self._health.until(is_urgent, period):
                 pause = max(period, await self._cost_of_a_list() * _SECONDS_PER_OBJECT)
-                await self._health.until(is_urgent, began + pause - clock.now())
+                await self._health.until(is_urgent, began + pause - self._api.clock.now())
             if is_urgent():
-                hurried_at = clock.now()
+                hurried_at = self._api.clock.now()
             if not self.problem:
                 await self.audit()
 
@@ -168,13 +167,13 @@ class Informer:
         """Checks the store against the server, because a watch that lost an event does not say so."""
         with self._noting_changes() as changed:
             try:
-                census = await self._take_census()
+                snapshot = await self._take_snapshot()
             except ApiError as error:  # if it lasts, the watch meets it too, and reports it
-                await asyncio.sleep(pause_after(error, 1))
+                await asyncio.sleep(pause_after(self._api, error, 1))
                 return
-            differences = census.differences(self.store)
+            differences = snapshot.differences(self.store)
             # An event that is only on its way, or a later one, shows as a change.
-            agrees = not census.is_other_history and await self._progress.until(
+            agrees = not snapshot.is_other_history and await self._progress.until(
                 lambda: differences <= changed, _AUDIT_PATIENCE
             )
         if not agrees:
@@ -197,7 +196,7 @@ class Informer:
                 whole = self.scope.collection._replace(labels=EVERYTHING)
                 return max(await self._api.count(whole), len(self.store))
             except ApiError as error:
-                await asyncio.sleep(pause_after(error, 1))
+                await asyncio.sleep(pause_after(self._api, error, 1))
         return len(self.store)
 
     @contextlib.contextmanager
@@ -213,33 +212,33 @@ class Informer:
         finally:
             self.store.listeners.remove(note)
 
-    async def _take_census(self) -> _Census:
+    async def _take_snapshot(self) -> _Snapshot:
         """From metadata alone, unless the watch has broken since contents were last compared."""
-        census, breaks, known_version = _Census(), self._breaks, self.store.latest_version
+        snapshot, breaks, known_version = _Snapshot(), self._breaks, self.store.latest_version
         in_full = breaks > self._breaks_checked or self.problem is not None
         async for update in list_pages(self._api, self.scope.collection, metadata_only=not in_full):
             match update:
                 case ListBegins():
-                    census.objects.clear()
+                    snapshot.objects.clear()
                 case Page(items=items):
                     for raw in items or ():
-                        self._count_in(census, raw, in_full)
+                        self._count_in(snapshot, raw, in_full)
                 case ListEnds():
-                    census.version = version_number(update.version)
-        census.is_other_history |= 0 < census.version < known_version
-        if breaks == self._breaks and not census.is_other_history:
+                    snapshot.version = version_number(update.version)
+        snapshot.is_other_history |= 0 < snapshot.version < known_version
+        if breaks == self._breaks and not snapshot.is_other_history:
             self._breaks_checked, self._had_outage = breaks, self._had_outage and self.problem is not None
-        return census
+        return snapshot
 
-    def _count_in(self, census: _Census, raw: bytes, in_full: bool) -> None:
+    def _count_in(self, snapshot: _Snapshot, raw: bytes, in_full: bool) -> None:
         meta = meta_of(raw)
         if self._is_selective and not self.scope.holds(meta):
             return
         key = meta.key
-        census.objects[key] = meta.version
+        snapshot.objects[key] = meta.version
         if (known := self.store.get(key)) and known.version == meta.version != 0:
             is_same = self._entry(key, meta, raw, compare=in_full) is known
-            census.is_other_history |= not is_same
+            snapshot.is_other_history |= not is_same
 
     async def _relist(self) -> None:
         wanted = self._lists_begun + 1
@@ -276,7 +275,7 @@ class Informer:
             case Watching(after_break):
                 self._breaks += after_break
                 self._report(None)
-            case Trouble(error):
+            case Failed(error):
                 if str(error) != self.problem:
                     log.warning("%s Retrying.", error)
                 self._had_outage |= error.status != 429

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from standfast.cli import options as flags
 from standfast.support.errors import StandfastError, UsageError
-from standfast.support.process import Echoes
+from standfast.support.process import SIGNALS
 
 if TYPE_CHECKING:
     from standfast.testing import Drills, Outcome
@@ -95,10 +95,7 @@ def run(options: argparse.Namespace) -> int:
 async def _run_all(drills: Drills, names: list[str]) -> list[Outcome]:
     outcomes = []
     if task := asyncio.current_task():
-        echoes = Echoes()
-        asyncio.get_running_loop().add_signal_handler(
-            signal.SIGTERM, lambda: echoes.is_echo(signal.SIGTERM) or task.cancel()
-        )
+        SIGNALS.handle([signal.SIGTERM], lambda _: task.get_loop().call_soon_threadsafe(task.cancel))
     print("Starting a local control plane, and running the operator without faults ...", file=sys.stderr)
     async with drills:
         print(drills.baseline, file=sys.stderr)

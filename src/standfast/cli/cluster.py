@@ -8,6 +8,7 @@ import time
 from typing import NoReturn
 
 from standfast.support.errors import UsageError
+from standfast.support.process import SIGNALS
 
 _CHECK_PERIOD = 0.25
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -42,8 +43,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 
 def run(options: argparse.Namespace) -> int:
-    for number in _STOP_SIGNALS:
-        signal.signal(number, _interrupt)
+    SIGNALS.handle(_STOP_SIGNALS, _interrupt)
     from standfast.testing import ControlPlane
 
     with ControlPlane(
@@ -67,6 +67,5 @@ def run(options: argparse.Namespace) -> int:
 
 def _interrupt(*_: object) -> NoReturn:
     """Unwinds an installation or a start as well as a running plane. `main` turns it into exit status 0."""
-    for number in _STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)  # stopping has its own deadline, and must not be cut short
+    SIGNALS.handle(_STOP_SIGNALS, lambda _: None)  # stopping has its own deadline, and must not be cut short
     raise KeyboardInterrupt

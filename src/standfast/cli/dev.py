@@ -13,7 +13,7 @@ from standfast.client import Client
 from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds, install_for_development
 from standfast.operator.declarations import Declarations
-from standfast.operator.replica import ReplicaSettings
+from standfast.operator.settings import ReplicaSettings
 from standfast.testing import ControlPlane
 
 log = logging.getLogger("standfast")

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from standfast.cli import options as flags
 from standfast.client.config.loading import load_config
+from standfast.client.environment import Environment
 from standfast.support.errors import UsageError
 from standfast.support.logs import configure_logging
-from standfast.support.process import interrupt_on_signals
+from standfast.support.process import SIGNALS
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -32,7 +33,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def run(options: argparse.Namespace) -> int:
-    interrupt_on_signals()  # PID 1 would ignore SIGTERM
+    SIGNALS.interrupt()  # PID 1 would ignore SIGTERM
 
     from standfast.operator.command import CommandReplica
     from standfast.operator.probes import listen, parse_address
@@ -44,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
     with listen(*parse_address(options.listen)) if options.listen else contextlib.nullcontext() as listener:
 
         async def serve() -> int:
-            return await CommandReplica(command, config, lock, grace).run(listener)
+            return await CommandReplica(command, lock, grace, Environment(config)).run(listener)
 
         return asyncio.run(serve())
 

@@ -50,13 +50,18 @@ def run(options: argparse.Namespace) -> int:
     from standfast.deploy.manifests import crd_manifests, manifests_for
     from standfast.deploy.rbac import Placement
     from standfast.deploy.workload import Workload
+    from standfast.operator.settings import parse_selector
     from standfast.support.yaml_output import dump_documents
 
     replicas = _checked_replicas(options)
     _check_flags(options)
     with contextlib.redirect_stdout(sys.stderr):  # a `print` of the user's must not end up in the YAML
         declared = load_target(options.target)
-    split = [f"--selector={selector}"] if (selector := flags.selector(options)) else []
+    split = (
+        [f"--selector={selector}"]
+        if (selector := parse_selector(options.selector, options.split_children))
+        else []
+    )
     split += ["--split-children"] if options.split_children else []
     if (
         options.lock_name is not None

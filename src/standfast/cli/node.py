@@ -14,7 +14,7 @@ from standfast.client.config.loading import load_config
 from standfast.kinds.base.kind import is_dns_subdomain
 from standfast.support.errors import UsageError, require_extra
 from standfast.support.logs import configure_logging, one_line
-from standfast.support.process import interrupt_on_signals
+from standfast.support.process import SIGNALS
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -56,7 +56,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def run(options: argparse.Namespace) -> int:
-    interrupt_on_signals()  # until the agent takes over
+    SIGNALS.interrupt()  # until the agent takes over
 
     from standfast.node.agent import NodeSettings
     from standfast.node.cluster.source import ClusterOrigin

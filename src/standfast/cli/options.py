@@ -2,7 +2,6 @@
 
 import argparse
 
-from standfast.client.selectors import Selector
 from standfast.leadership.lock import Timing
 from standfast.leadership.settings import LockSettings, new_identity
 from standfast.support.clock import parse_duration
@@ -40,12 +39,6 @@ def add_split_flags(parser: argparse.ArgumentParser) -> None:
         "--split-children", action="store_true", help="label children alike, and cache only those"
     )
     group.add_argument("--lock-name", metavar="NAME", help="default: the operator's name")
-
-
-def selector(options: argparse.Namespace) -> Selector:
-    if not (parsed := Selector.parse(options.selector)) and options.split_children:
-        raise UsageError("--split-children hands the labels of --selector down. Give a selector.")
-    return parsed
 
 
 def add_log_flags(parser: argparse.ArgumentParser) -> None:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import dataclasses
-import os
 from pathlib import Path
 
 from standfast.cli import options as flags
 from standfast.client.config.loading import load_config
-from standfast.leadership.settings import check_namespace
+from standfast.operator.operator import RunOptions
 from standfast.support.errors import UsageError
 from standfast.support.logs import configure_logging
-from standfast.support.process import interrupt_on_signals
+from standfast.support.process import SIGNALS
+
+_DURATIONS = ("lease_duration", "renew_deadline", "retry_period", "grace")
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -50,13 +50,13 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def run(options: argparse.Namespace) -> int:
-    interrupt_on_signals()  # until the replica takes over
+    SIGNALS.interrupt()  # until the replica takes over
 
     from standfast.cli.target import load_target
-    from standfast.operator.probes import listen, parse_address, url_of
-    from standfast.operator.replica import ReplicaSettings
+    from standfast.client.environment import Environment
+    from standfast.operator.probes import url_of
     from standfast.operator.serving import serve
-    from standfast.operator.webhooks.server import WebhookSettings
+    from standfast.operator.settings import open_settings
 
     configure_logging(options.log_level, options.log_format)
     if options.dev and (options.kubeconfig or options.context):
@@ -65,41 +65,20 @@ def run(options: argparse.Namespace) -> int:
         )
     if options.dev and options.webhook_certs:
         raise UsageError("--dev makes a certificate that its cluster trusts. Leave out --webhook-certs.")
-    namespaces = list(dict.fromkeys(name.strip() for given in options.namespace for name in given.split(",")))
-    for namespace in namespaces:
-        check_namespace(namespace)
     declared = load_target(options.target)
-    settings = ReplicaSettings(
-        flags.lock_settings(options, declared.name if options.lock_name is None else options.lock_name),
-        namespaces,
-        flags.selector(options),
-        flags.duration(options, "grace"),
-        splits_children=options.split_children,
-    )
-    in_pod = is_in_pod() and not options.dev
+    given = {
+        name: value for name in RunOptions.__annotations__ if (value := getattr(options, name)) is not None
+    }
+    given |= {name: flags.duration(options, name.replace("_", "-")) for name in _DURATIONS}
+    if options.dev:  # even in a Pod
+        given = {"listen": "127.0.0.1:0", "webhook_listen": "127.0.0.1:0"} | given
     with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(
-            listen(*parse_address(options.listen or (":8080" if in_pod else "127.0.0.1:0")))
-        )
-        webhook_name, webhook_url = options.webhook_name or declared.name, ""
-        if declared.has_webhooks:
-            address = parse_address(options.webhook_listen or (":9443" if in_pod else "127.0.0.1:0"))
-            webhooks = WebhookSettings(
-                stack.enter_context(listen(*address, flag="--webhook-listen")),
-                webhook_name,
-                options.webhook_certs,
-            )
-            settings = dataclasses.replace(settings, webhooks=webhooks)
-            webhook_url = url_of(webhooks.listener, "https")
-        kubeconfig = options.kubeconfig
+        settings, kubeconfig = stack.enter_context(open_settings(declared, **given)), options.kubeconfig
         if options.dev:
             from standfast.cli.dev import development_cluster
 
+            webhook_url = url_of(settings.webhooks.listener, "https") if settings.webhooks else ""
             kubeconfig = stack.enter_context(
                 development_cluster(options.target, declared, settings, webhook_url)
             )
-        return serve(declared, load_config(kubeconfig, options.context), settings, listener)
-
-
-def is_in_pod() -> bool:
-    return bool(os.environ.get("KUBERNETES_SERVICE_HOST") or os.environ.get("STANDFAST_POD_IP"))
+        return serve(declared, settings, Environment(load_config(kubeconfig, options.context)))

@@ -5,7 +5,8 @@ import contextlib
 import math
 import re
 from collections.abc import AsyncIterator, Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from random import Random
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -19,6 +20,7 @@ from standfast.client.http.transport import Transport
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.readable import readable, skimmed, why_unreadable
 from standfast.kinds.base.wire import InvalidObject, Json
+from standfast.support.clock import SYSTEM_CLOCK, Clock
 
 T = TypeVar("T")
 
@@ -72,6 +74,8 @@ class Api:
     field_manager: str = "standfast"
     timeout: float = 30.0
     attempts: int = 5
+    clock: Clock = SYSTEM_CLOCK
+    random: Random = field(default_factory=Random)
     gate: WriteGate | None = None
     after_write: Callable[[Written], None] | None = None
     # Whether pages and events are made `readable` whole. The cache does it for just the part that it keeps.

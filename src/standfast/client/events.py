@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import re
-import secrets
 from typing import NamedTuple
 
 from standfast.client.address import Key
@@ -36,7 +35,7 @@ class EventRecorder:
 
     async def post(self, kind: Kind, about: Key, uid: str, notice: Notice) -> None:
         """Repeats are counted on the first Event, and after the second are sent only now and then."""
-        series = self._table.note(uid, notice.reason, notice, clock.now())
+        series = self._table.note(uid, notice.reason, notice, self._api.clock.now())
         if series is None:
             if self._table.is_full and not self._has_logged_full:
                 self._has_logged_full = True
@@ -52,7 +51,7 @@ class EventRecorder:
 
     async def _begin(self, series: Series, kind: Kind, about: Key, uid: str, notice: Notice) -> None:
         stem = re.sub(r"[^a-z0-9]+", "-", about.name.lower())[:200].strip("-") or "event"
-        key = Key(about.namespace or "default", f"{stem}.{secrets.token_hex(8)}")
+        key = Key(about.namespace or "default", f"{stem}.{self._api.random.randbytes(8).hex()}")
         regarding = {
             "apiVersion": kind.api_version,
             "kind": kind.name,
@@ -64,7 +63,7 @@ class EventRecorder:
             "kind": EVENT.name,
             "metadata": key._asdict(),
             "regarding": regarding,
-            "eventTime": clock.format_micro_time(clock.wall_time()),
+            "eventTime": clock.format_micro_time(self._api.clock.wall_time()),
             "type": "Warning" if notice.warning else "Normal",
             "action": "Reconcile",
             "reason": as_reason(notice.reason),
@@ -76,7 +75,10 @@ class EventRecorder:
 
     async def _repeat(self, series: Series, about: Key) -> bool:
         """False where the first Event has expired."""
-        seen = {"count": series.count, "lastObservedTime": clock.format_micro_time(clock.wall_time())}
+        seen = {
+            "count": series.count,
+            "lastObservedTime": clock.format_micro_time(self._api.clock.wall_time()),
+        }
         try:
             await self._api.patch(EVENT, Key(about.namespace or "default", series.name), {"series": seen})
         except NotFound:

@@ -13,7 +13,6 @@ from standfast.client.api import Api, Page, WatchEvent
 from standfast.client.errors import ApiError, Expired, KindNotServed, Unavailable
 from standfast.client.http.stream import Stream
 from standfast.kinds.base.readable import skimmed
-from standfast.support import clock
 from standfast.support.backoff import backoff, jittered
 from standfast.support.waiting import running
 
@@ -62,7 +61,7 @@ class Watch:
 
     async def updates(self) -> AsyncGenerator[Watching | WatchEvent]:
         """Each change once, until the watch breaks or the server ends it. Another call goes on from there."""
-        await asyncio.sleep(max(self._not_before - clock.now(), 0))
+        await asyncio.sleep(max(self._not_before - self._api.clock.now(), 0))
         after_break, self._follows_list = not self._follows_list, False
         try:
             self._stream = await self._api.watch(self._collection, self._version, _LIFETIME)
@@ -100,12 +99,12 @@ class Watch:
 
         The error is returned. If raised, it could take the place of the reader's cancellation.
         """
-        while (wait := min(stream.heard_at + _SILENCE, stream.opened_at + _AGE) - clock.now()) > 0:
+        while (wait := min(stream.heard_at + _SILENCE, stream.opened_at + _AGE) - self._api.clock.now()) > 0:
             if await stream.falls_in_doubt(wait):
                 break
         failures = 0
         while True:
-            is_likely_dead = stream.is_in_doubt or clock.now() > stream.opened_at + _LIFETIME
+            is_likely_dead = stream.is_in_doubt or self._api.clock.now() > stream.opened_at + _LIFETIME
             try:
                 self._stream = await self._successor()
             except ApiError as error:
@@ -117,8 +116,8 @@ class Watch:
                     return error
                 if failures == 1:
                     log.log(logging.INFO if is_busy else logging.WARNING, "%s The open one goes on.", error)
-                self._not_before = clock.now() + _retry_after(error)
-                await asyncio.sleep(pause_after(error, failures, first=1.0, limit=30.0))
+                self._not_before = self._api.clock.now() + _retry_after(error)
+                await asyncio.sleep(pause_after(self._api, error, failures, first=1.0, limit=30.0))
             else:
                 stream.close()
                 return None
@@ -137,9 +136,9 @@ class Watch:
         return stream
 
 
-def pause_after(error: ApiError, failures: int, *, first: float = 0.2, limit: float = 4.0) -> float:
+def pause_after(api: Api, error: ApiError, failures: int, *, first: float = 0.2, limit: float = 4.0) -> float:
     """For loops that never give up. It is never less than the server asked for."""
-    return _retry_after(error) + jittered(backoff(failures, first=first, limit=limit))
+    return _retry_after(error) + jittered(backoff(failures, first=first, limit=limit), api.random)
 
 
 def _retry_after(error: ApiError) -> float:
@@ -161,13 +160,13 @@ class ListEnds:
 
 
 @dataclass(frozen=True, slots=True)
-class Trouble:
+class Failed:
     """A failure, which will be retried."""
 
     error: ApiError
 
 
-Update = ListBegins | Page | ListEnds | Watching | WatchEvent | Trouble
+Update = ListBegins | Page | ListEnds | Watching | WatchEvent | Failed
 
 
 async def follow(api: Api, collection: Collection, *, resumes: bool = True) -> AsyncGenerator[Update]:
@@ -190,22 +189,22 @@ async def follow(api: Api, collection: Collection, *, resumes: bool = True) -> A
                     if isinstance(news, WatchEvent):
                         brought_a_change |= news.type != "BOOKMARK"
                     elif began is None:
-                        began = clock.now()
+                        began = api.clock.now()
                     elif not resumes:
                         break
                     yield news
-            if not brought_a_change and clock.now() - (began or 0.0) < _SHORTEST_HEALTHY_WATCH:
+            if not brought_a_change and api.clock.now() - (began or 0.0) < _SHORTEST_HEALTHY_WATCH:
                 raise Expired(f"Cannot watch {collection}: the server ends each watch at once.")
             failures = 0
         except ApiError as error:
-            was_healthy = began is not None and clock.now() - began >= _SHORTEST_HEALTHY_WATCH
+            was_healthy = began is not None and api.clock.now() - began >= _SHORTEST_HEALTHY_WATCH
             failures = 1 if was_healthy else failures + 1
             must_list |= isinstance(error, Expired | KindNotServed)
             # One broken or outdated watch is routine; the next attempt shows whether something is wrong.
             is_routine = failures == 1 and began is not None and isinstance(error, Expired | Unavailable)
             if not is_routine or error.status == 429:
-                yield Trouble(error)
-                await asyncio.sleep(pause_after(error, failures))
+                yield Failed(error)
+                await asyncio.sleep(pause_after(api, error, failures))
 
 
 async def list_pages(

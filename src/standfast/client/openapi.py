@@ -10,7 +10,6 @@ from standfast.client.errors import ApiError, Unavailable
 from standfast.client.http.request import Request
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.schema import UNKNOWN, Schema, schemas_in
-from standfast.support import clock
 
 log = logging.getLogger("standfast.client")
 
@@ -32,8 +31,8 @@ class Schemas:
             fetched, schemas = self._known.get(kind.api_version, (None, {}))
             # A new CRD is published a moment after it is served.
             life = max(newer_than, _SHORTEST_LIFE) if address in schemas else _SHORTEST_LIFE
-            if fetched is None or clock.now() - fetched > life:
-                _, schemas = self._known[kind.api_version] = (clock.now(), await self._fetch(kind))
+            if fetched is None or self._api.clock.now() - fetched > life:
+                _, schemas = self._known[kind.api_version] = (self._api.clock.now(), await self._fetch(kind))
         return schemas.get(address, UNKNOWN)
 
     async def _fetch(self, kind: Kind) -> dict[tuple[str, str, str], Schema]:

@@ -14,7 +14,7 @@ from standfast.client.address import Collection, Key, key_for
 from standfast.client.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api, Page, WatchEvent
 from standfast.client.config.loading import load_config
 from standfast.client.errors import Conflict, Expired, KindNotServed, NotFound, Unavailable
-from standfast.client.follow import ListBegins, ListEnds, Trouble, Watching, follow, list_pages
+from standfast.client.follow import Failed, ListBegins, ListEnds, Watching, follow, list_pages
 from standfast.client.http.transport import Transport
 from standfast.client.manifests import Manifest, as_given, for_apply, locate
 from standfast.client.patches import AmbiguousEdit, replay
@@ -65,9 +65,9 @@ async def changes(api: Api, cls: type[R], collection: Collection) -> AsyncGenera
                 case WatchEvent("DELETED", raw):
                     found.append(Change("DELETED", decode(cls, raw)))
                     known.pop(found[0].object.metadata.uid, None)
-                case Trouble(error) if not isinstance(error, Expired | Unavailable):
+                case Failed(error) if not isinstance(error, Expired | Unavailable):
                     raise error
-                case Trouble(error) if str(error) != problem:
+                case Failed(error) if str(error) != problem:
                     problem = str(error)
                     log.warning("%s Retrying.", problem)
                 case Watching():

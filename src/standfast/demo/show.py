@@ -11,7 +11,7 @@ from standfast import Client, StandfastError
 from standfast.demo import handover, lost_event, node_shutdown, stale_lock, version_skew
 from standfast.demo.stage import Stage
 from standfast.process import ScratchFolder
-from standfast.support.process import interrupt_on_signals
+from standfast.support.process import SIGNALS
 from standfast.testing import ControlPlane
 
 Replay = Callable[[Stage], Awaitable[None]]
@@ -27,7 +27,7 @@ REPLAYS: dict[str, Replay] = {
 
 def show(replays: Sequence[Replay]) -> int:
     """The exit status: 1 if a promise was broken."""
-    interrupt_on_signals()
+    SIGNALS.interrupt()
     console = Console(highlight=False, soft_wrap=True)
     console.print("Starting a real etcd and kube-apiserver on loopback. Your own cluster is not touched.")
     with ControlPlane() as plane, ScratchFolder("standfast-demo-") as folder:

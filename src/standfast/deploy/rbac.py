@@ -11,6 +11,7 @@ from standfast.leadership.settings import ElectionKind
 from standfast.operator.declarations import VERBS, Declarations
 from standfast.operator.webhooks.certificates import CONFIGURATIONS, CRD, secret_name
 from standfast.operator.webhooks.conversion import versions_of
+from standfast.reconcile.declaration import cached_kinds
 
 _RBAC = "rbac.authorization.k8s.io"
 _EVERYWHERE = ""
@@ -87,7 +88,7 @@ def _for_work(declared: Declarations, placement: Placement) -> Iterator[_Right]:
             yield on(child, "get create patch delete")
         # Events about an object that has no namespace go to `default`.
         yield _Right(served if kind.namespaced else "default", "events.k8s.io", "events", ["create", "patch"])
-    for kind in declared.cached_kinds:
+    for kind in cached_kinds(declared.kinds.values()):
         yield on(kind, "list watch")
     for extra in declared.permissions:
         yield _Right(

@@ -1,16 +1,25 @@
-"""Runs a lock on its own thread, and hands each term to the caller's event loop."""
+"""Winning, keeping and releasing a lock. `run`, `exec`, `lead` and `operator.running()` all go this way:
+
+    async with Election(settings, stop, environment) as election:  # leaving it releases the lock
+        while term := await election.win():                        # None once a stop is requested
+            async with term:                                       # leaving it waits for the term's threads
+                ...                                                # work, until `term.ending()` returns
+
+The lock is kept on a thread of its own, so that a busy event loop costs no renewal.
+"""
 
 import asyncio
 import contextlib
 import logging
+from collections.abc import Awaitable, Callable
 from typing import Self
 
-from standfast.leadership.lock import Grant, Lock
-from standfast.leadership.term import Term, track_threads
-from standfast.support import clock
+from standfast.client.environment import Environment
+from standfast.leadership.settings import LockSettings
+from standfast.leadership.stop import Stop
+from standfast.leadership.term import Term
 from standfast.support.errors import StandfastError, UsageError, describe
-from standfast.support.process import exit_now
-from standfast.support.waiting import SideLoop
+from standfast.support.waiting import first_of, uninterrupted
 
 log = logging.getLogger("standfast.leadership")
 
@@ -19,26 +28,14 @@ _TIME_TO_CANCEL = 0.5
 
 
 class Election:
-    """Leaving the `async with` without `resign` lets the lock expire."""
-
-    def __init__(self, lock: Lock) -> None:
-        self._lock = lock
-        self._side = SideLoop("election")
-        self._serving: asyncio.Task[None] | None = None  # lives on the side loop
-        self._term: Term | None = None
-
-    async def __aenter__(self) -> Self:
-        track_threads()
-        self._side.__enter__()
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        if self._term:
-            self._term.fence.close()
-        try:
-            await self._side.start(self._close())
-        finally:
-            self._side.__exit__()
+    def __init__(self, settings: LockSettings, stop: Stop, environment: Environment) -> None:
+        self.term: Term | None = None  # the latest
+        self._lock = settings.open(environment)
+        self._timing = settings.timing
+        self._stop = stop
+        self._environment = environment
+        self._clock = environment.clock
+        self._keeping: asyncio.Task[None] | None = None  # lives on the side loop
 
     @property
     def problem(self) -> str | None:
@@ -46,85 +43,106 @@ class Election:
 
     @property
     def is_leading(self) -> bool:
-        return self._term is not None and self._term.fence.is_open
+        return self.term is not None and self.term.fence.is_open
 
-    async def win(self) -> Term:
-        """Campaigns until it leads. After a loss, call it only once `term.work_ended` is set."""
+    async def __aenter__(self) -> Self:
+        self._side = self._environment.side_loop("election").__enter__()
+        self._stop.abandon_lock = self._abandon
+        return self
+
+    async def win(self, once: Callable[[], Awaitable[object]] | None = None) -> Term | None:
+        """Campaigns, once that call has returned, until it leads. `None` on a stop."""
         loop = asyncio.get_running_loop()
         won: asyncio.Future[Term] = loop.create_future()
-        await self._side.start(self._begin(loop, won))
-        return await won
 
-    async def resign(self, deadline: float) -> None:
-        """Ends the campaign, or the term once it has finished. Raises if a held lock is left to expire."""
-        term = self._term
-        if term is None or not term.loss:
-            if term and not await term.settled(deadline):
-                await self._side.start(self._let_expire())
-                raise StandfastError("A write got no answer and may still land, so the lock is not released.")
-            await self._side.start(self._release())
-        elif term.fence.is_settled:
-            # The lock may still carry our name. If that cannot be mended, it expires.
-            with contextlib.suppress(StandfastError):
-                await self._side.start(self._release())
+        async def campaign() -> None:
+            if self.term:
+                await self.term.lost.wait()
+                log.info("All work has ended. Standing by.")
+            if once:
+                await once()
+            await self._side.start(self._begin(loop, won))
+            await won
 
-    # The rest runs on the side loop.
+        if not self._stop.is_requested:
+            await first_of(campaign(), self._stop.wait())
+        return None if self._stop.is_requested else won.result()
 
     async def _begin(self, main: asyncio.AbstractEventLoop, won: asyncio.Future[Term]) -> None:
-        await self._stop_serving()
-        self._serving = asyncio.create_task(self._serve(main, won))
+        await self._stop_keeping()
+        self._keeping = asyncio.create_task(self._keep(main, won))
 
-    async def _serve(self, main: asyncio.AbstractEventLoop, won: asyncio.Future[Term]) -> None:
+    async def _keep(self, main: asyncio.AbstractEventLoop, won: asyncio.Future[Term]) -> None:
+        """One term, on the side loop."""
         try:
-            term = self._hand_over(await self._lock.acquire(), main, won)
+            term = self.term = Term(await self._lock.acquire(), self._stop, self._clock)
+            main.call_soon_threadsafe(lambda: None if won.done() else won.set_result(term))
             lost = await self._lock.hold()
         except Exception as error:
-            if isinstance(error, UsageError) and not self.is_leading:
-                main.call_soon_threadsafe(_settle, won, error)
-                return
-            log.exception("The election failed.")
-            exit_now(f"Exiting, since the lock is no longer kept: {describe(error)}")
+            if isinstance(failure := error, UsageError) and not self.is_leading:
+                main.call_soon_threadsafe(lambda: None if won.done() else won.set_exception(failure))
+            else:
+                log.exception("The election failed.")
+                self._stop.fatal(f"Exiting, since the lock is no longer kept: {describe(error)}")
+            return
         term.loss, term.stop_by = lost.reason, lost.stop_by
         main.call_soon_threadsafe(term.lost.set)
-        # Kept here, because the caller's loop may be the very thing that is stuck.
-        stop_by = max(lost.stop_by, clock.now() + _TIME_TO_CANCEL)
         log.warning("Lost the lock: %s. Stopping all work.", lost.reason)
-        while not term.work_ended.is_set():
-            if clock.now() >= stop_by:
-                exit_now(
-                    "Exiting: the lock is lost, and work is still running when another replica could lead."
-                )
+        # Kept here, because the caller's loop may be the very thing that is stuck.
+        stop_by = max(lost.stop_by, self._clock.now() + _TIME_TO_CANCEL)
+        while term.is_working and self._clock.now() < stop_by:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
+        if term.is_working:
+            self._stop.fatal(
+                "Exiting: the lock is lost, and work is still running when another replica could lead."
+            )
 
-    def _hand_over(self, grant: Grant, main: asyncio.AbstractEventLoop, won: asyncio.Future[Term]) -> Term:
-        term = self._term = Term(grant)
-        main.call_soon_threadsafe(_settle, won, term)
-        return term
+    async def __aexit__(self, *exception: object) -> None:
+        """Raises if a lock that is held is left to expire."""
+        self._stop.request()
+        self._stop.allow(2 * self._timing.request_timeout + 1)
+        await uninterrupted(self._leave())
 
-    async def _release(self) -> None:
-        if self._term:
-            self._term.fence.close()
-        await self._stop_serving()
-        await self._lock.release()
+    async def _leave(self) -> None:
+        try:
+            await self._resign()
+        finally:
+            try:
+                await self._side.start(self._give_up(self._lock.close))
+            finally:
+                self._side.__exit__()
 
-    async def _let_expire(self) -> None:
-        await self._stop_serving()
-        await self._lock.let_expire()
+    async def _resign(self) -> None:
+        term = self.term
+        if self._stop.fatal_fault:
+            raise StandfastError(self._stop.fatal_fault)
+        if term and term.is_working:
+            return  # what kept its work from ending has been raised
+        if term and term.loss:
+            if term.fence.is_settled:
+                # The lock may still carry our name. If that cannot be mended, it expires.
+                with contextlib.suppress(StandfastError):
+                    await self._side.start(self._give_up(self._lock.release))
+        elif term and not await term.settled():
+            await self._side.start(self._give_up(self._lock.let_expire))
+            raise StandfastError("A write got no answer and may still land, so the lock is not released.")
+        else:
+            await self._side.start(self._give_up(self._lock.release))
 
-    async def _close(self) -> None:
-        await self._stop_serving()
-        await self._lock.close()
+    def _abandon(self) -> None:
+        """On any thread."""
+        if self.term:
+            self.term.fence.close()
+        if self._keeping and not self._keeping.done():
+            self._keeping.get_loop().call_soon_threadsafe(self._keeping.cancel)
 
-    async def _stop_serving(self) -> None:
-        if self._serving:
-            self._serving.cancel()
-            await asyncio.wait([self._serving])
+    async def _give_up(self, step: Callable[[], Awaitable[None]]) -> None:
+        await self._stop_keeping()
+        await step()
 
-
-def _settle(won: asyncio.Future[Term], outcome: Term | Exception) -> None:
-    if won.done():
-        return  # the campaign was called off, and `resign` releases whatever it won
-    if isinstance(outcome, Exception):
-        won.set_exception(outcome)
-    else:
-        won.set_result(outcome)
+    async def _stop_keeping(self) -> None:
+        if self._keeping:
+            self._keeping.cancel()
+            await asyncio.wait([self._keeping])
+        if self.term:
+            self.term.fence.close()

@@ -1,21 +1,21 @@
 """Election alone, for a program that is no operator."""
 
-import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator
 from typing import Literal
 
 from standfast.client.config.loading import load_config
+from standfast.client.environment import Environment
 from standfast.leadership.election import Election
 from standfast.leadership.fence import LeadershipLost
 from standfast.leadership.lock import Timing
 from standfast.leadership.settings import LockSettings, new_identity
-from standfast.leadership.term import Term
-from standfast.support import clock
-from standfast.support import process as sigterm
+from standfast.leadership.stop import Stop
+from standfast.leadership.term import track_default_executor
 from standfast.support.clock import require_seconds
-from standfast.support.waiting import running, uninterrupted
+from standfast.support.process import SIGNALS
+from standfast.support.waiting import cancelled_by
 
 
 @contextlib.asynccontextmanager
@@ -39,38 +39,12 @@ async def lead(
     """
     timing = Timing(lease_duration, renew_deadline, retry_period)
     settings = LockSettings(name, namespace, election, new_identity(identity), timing)
-    grace = require_seconds("grace", grace)
-    term: Term | None = None
-    interrupt = asyncio.timeout(None)
-
-    def cancel_block() -> None:
-        with contextlib.suppress(RuntimeError):  # it is cancelled already, or has ended
-            interrupt.reschedule(0)
-
-    async def cancel_block_on_loss(term: Term) -> None:
-        await term.lost.wait()
-        cancel_block()
-
-    campaign = Election(settings.open(load_config(kubeconfig)))
-    with sigterm.stopping(cancel_block, grace), sigterm.ignoring_sigint_echoes():
-        async with campaign:
-            try:
-                async with interrupt:
-                    term = await campaign.win()
-                    async with running(cancel_block_on_loss(term)):
-                        with term.working():
-                            yield term.token or 0
-            except TimeoutError:
-                if not interrupt.expired():
-                    raise
-            finally:
-                await uninterrupted(_finish(campaign, term, clock.now() + grace))
-    await sigterm.exit_if_received()
+    grace, environment = require_seconds("grace", grace), Environment(load_config(kubeconfig))
+    stop = Stop(grace, environment, time_to_cancel=0.0)
+    track_default_executor()
+    async with SIGNALS.exiting_after(stop.request, grace), Election(settings, stop, environment) as campaign:
+        if term := await campaign.win():
+            async with term, cancelled_by(term.ending()):
+                yield term.token or 0
     if term and term.loss:
         raise LeadershipLost(f"Lost the lock {name!r}: {term.loss}.")
-
-
-async def _finish(election: Election, term: Term | None, deadline: float) -> None:
-    if term:
-        await term.finish(deadline)
-    await election.resign(deadline)

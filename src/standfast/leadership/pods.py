@@ -46,7 +46,7 @@ def may_have_containers(pod: Json) -> bool:
     return message.startswith("Pod was rejected")
 
 
-class Home(msgspec.Struct, frozen=True, omit_defaults=True):
+class HolderPod(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where the holder of a Lease runs, in its own words."""
 
     holder: str
@@ -61,7 +61,7 @@ class Home(msgspec.Struct, frozen=True, omit_defaults=True):
             raise ValueError("no Pod has such a name")
 
     @classmethod
-    def of_this_process(cls, holder: str, pod: Json) -> "Home | None":
+    def of_this_process(cls, holder: str, pod: Json) -> "HolderPod | None":
         if finished_phase(pod):
             return None  # this process runs, so it is not in there
         metadata, container = pod["metadata"], os.environ.get("STANDFAST_CONTAINER", "")

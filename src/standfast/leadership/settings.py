@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from standfast.client.address import Key
-from standfast.client.api import Api
-from standfast.client.config.loading import ClusterConfig, pod_namespace
-from standfast.client.http.transport import Transport
+from standfast.client.config.loading import pod_namespace
+from standfast.client.environment import Environment
 from standfast.kinds.base.kind import is_dns_label, is_dns_subdomain
 from standfast.leadership.fence import Fence
 from standfast.leadership.for_life.lock import ForLifeLock
@@ -63,13 +62,13 @@ class LockSettings:
         if self.namespace is not None:
             check_namespace(self.namespace)
 
-    def open(self, config: ClusterConfig) -> Lock:
+    def open(self, environment: Environment) -> Lock:
         """The lock gets connections of its own, so that no flood of other requests can delay a renewal."""
         if self.election == "none":
             return NoLock()
-        key = Key(self.namespace or config.namespace, self.name)
+        key = Key(self.namespace or environment.config.namespace, self.name)
         pod = Key(pod_namespace() or key.namespace, _pod_name())
-        api = Api.over(Transport(config))
+        api = environment.connect()
         if self.election == "lease":
             return LeaseLock(
                 api, key, self.identity, self.timing, pod if is_dns_subdomain(pod.name) else None

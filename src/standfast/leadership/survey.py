@@ -95,7 +95,7 @@ async def repair(api: Api, key: Key) -> str:
 
 async def _holders_pod(api: Api, record: Record) -> Json | None:
     try:
-        return await read(api, POD, Key(home.namespace, home.name)) if (home := record.home) else None
+        return await read(api, POD, Key(home.namespace, home.name)) if (home := record.holder_pod) else None
     except ApiError:
         return None  # which proves nothing
 

@@ -1,20 +1,22 @@
-"""One unbroken stretch of leadership, as the leader's own event loop sees it."""
+"""One unbroken stretch of leadership, and the threads that it waits for.
+
+Cancelling `asyncio.to_thread` abandons its thread, which works on. So each is counted.
+"""
 
 import asyncio
 import contextlib
 import math
-import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 from standfast.client.http.request import BothGates, ambient_gate
 from standfast.leadership.lock import Grant
-from standfast.support import clock
-from standfast.support.process import exit_now
-from standfast.support.waiting import Pulse
+from standfast.leadership.stop import Stop
+from standfast.support.clock import Clock
+from standfast.support.waiting import Notifier, first_of, uninterrupted
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,7 +31,7 @@ class Threads:
     def __init__(self) -> None:
         self._outer = current_threads.get()
         self._running: set[Future[Any]] = set()
-        self._changed = Pulse()
+        self._changed = Notifier()
 
     def __len__(self) -> int:
         return len(self._running)
@@ -54,7 +56,12 @@ class Threads:
 current_threads: ContextVar[Threads | None] = ContextVar("current_threads", default=None)
 
 
-class _TrackingExecutor(ThreadPoolExecutor):
+class TrackingExecutor(ThreadPoolExecutor):
+    """Adds each call to `current_threads`."""
+
+    def __init__(self) -> None:
+        super().__init__(_MOST_THREADS, thread_name_prefix="standfast-blocking")
+
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         call = super().submit(fn, *args, **kwargs)
         if (threads := current_threads.get()) is not None:
@@ -65,50 +72,71 @@ class _TrackingExecutor(ThreadPoolExecutor):
 _tracking_loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 
 
-def track_threads() -> None:
-    """From now on, calls in this loop's default executor are added to `current_threads`."""
-    loop = asyncio.get_running_loop()
-    if loop not in _tracking_loops:
+def track_default_executor() -> None:
+    """Replaces this loop's, so that the threads of `asyncio.to_thread` count too."""
+    if (loop := asyncio.get_running_loop()) not in _tracking_loops:
         _tracking_loops.add(loop)
-        loop.set_default_executor(_TrackingExecutor(_MOST_THREADS, thread_name_prefix="standfast-blocking"))
+        loop.set_default_executor(TrackingExecutor())
 
 
 class Term:
-    def __init__(self, grant: Grant) -> None:
+    """Inside `async with`, the writes of the code and its tasks are fenced, and its threads counted."""
+
+    def __init__(self, grant: Grant, stop: Stop, clock: Clock) -> None:
         self.token = grant.token
         self.fence = grant.fence
-        self.threads = Threads()
         self.lost = asyncio.Event()
         self.loss = ""
         self.stop_by = math.inf  # after a loss: from when another could lead
-        self.work_ended = threading.Event()
+        self.is_working = False
+        self.has_stray_work = False  # which keeps the lock from being released
+        self._stop = stop
+        self._clock = clock
 
-    @contextlib.contextmanager
-    def working(self) -> Iterator[None]:
-        """Fences the writes, and counts the threads, of the code inside and of the tasks that it starts."""
-        outer = ambient_gate.get()
-        gate = ambient_gate.set(BothGates(outer, self.fence) if outer else self.fence)
-        threads = current_threads.set(self.threads)
-        try:
-            yield
-        finally:
-            current_threads.reset(threads)
-            ambient_gate.reset(gate)
+    async def __aenter__(self) -> Self:
+        self.is_working, self._threads, outer = True, Threads(), ambient_gate.get()
+        self._tokens = (
+            ambient_gate.set(BothGates(outer, self.fence) if outer else self.fence),
+            current_threads.set(self._threads),
+        )
+        return self
 
-    async def finish(self, deadline: float) -> None:
-        """Waits for the term's threads, and closes its fence. Exits if they outlast `deadline`."""
-        if not await self.threads.ended(deadline - clock.now()):
-            exit_now(
-                f"Exiting, and leaving the lock to expire: {len(self.threads)} thread(s) will not end. "
-                "Give blocking calls a timeout, or raise the grace period."
-            )
+    async def ending(self) -> None:
+        """Returns when the lock is lost, or a stop is requested."""
+        await first_of(self.lost.wait(), self._stop.wait())
+
+    async def __aexit__(self, *exception: object) -> None:
+        ambient_gate.reset(self._tokens[0])
+        current_threads.reset(self._tokens[1])
+        if self.fence.is_open:
+            self._stop.request()  # nothing else ends a term that is still held
+        await uninterrupted(self._finish())
+
+    async def outwait(
+        self, ended: Callable[[], Coroutine[Any, Any, object]], what: Callable[[], str]
+    ) -> None:
+        """Work that has not ended by the stop's deadline is fatal. The election keeps that of a loss."""
+
+        async def give_up() -> None:
+            await self._stop.wait()
+            await asyncio.sleep(max(self._stop.give_up_at - self._clock.now(), 0.01))
+            self.has_stray_work = True
+            self._stop.fatal(f"Exiting, and leaving the lock to expire: {what()}")
+
+        await first_of(ended(), give_up())
+
+    async def _finish(self) -> None:
+        advice = "Give blocking calls a timeout, or raise the grace period."
+        await self.outwait(
+            self._threads.ended, lambda: f"{len(self._threads)} thread(s) will not end. {advice}"
+        )
         self.fence.close()
-        self.work_ended.set()
+        self.is_working = self.has_stray_work
 
-    async def settled(self, deadline: float) -> bool:
-        """Whether the outcome of every write is known by `deadline`."""
+    async def settled(self) -> bool:
+        """Whether the outcome of every write is known by the stop's deadline."""
         while not self.fence.is_settled:
-            if max(clock.now(), self.fence.doubt_until) >= deadline:
+            if max(self._clock.now(), self.fence.doubt_until) >= self._stop.give_up_at:
                 return False
             await asyncio.sleep(0.01)
         return True

@@ -12,7 +12,7 @@ from standfast.node.pods.pod import PodLife
 from standfast.node.pods.status import SHUT_DOWN, TOO_LATE, Verdict
 from standfast.node.shutdown.plan import ShutdownPlan
 from standfast.support import clock
-from standfast.support.waiting import Pulse
+from standfast.support.waiting import Notifier
 
 log = logging.getLogger("standfast.node")
 
@@ -37,7 +37,7 @@ class Agent:
         self.pods: dict[str, PodLife] = {}  # by UID
         self.node = node
         self.is_shutting_down = False
-        self.changed = Pulse()
+        self.changed = Notifier()
         self._host = host
         self._tasks = tasks
 

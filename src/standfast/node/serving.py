@@ -3,7 +3,6 @@
 import asyncio
 import collections
 import logging
-import signal
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,7 +26,7 @@ from standfast.node.state import StateFolder
 from standfast.operator.probes import serve_probes, url_of
 from standfast.process import Supervisor
 from standfast.support.errors import StandfastError
-from standfast.support.process import Echoes, exit_now
+from standfast.support.process import SIGNALS, STOPPING, exit_now
 from standfast.support.waiting import first_of
 
 log = logging.getLogger("standfast.node")
@@ -58,11 +57,7 @@ async def _serve(
     state: StateFolder,
     listener: socket.socket,
 ) -> None:
-    echoes = Echoes()
-
-    def on_signal(number: int) -> None:
-        if echoes.is_echo(number):
-            return
+    def on_signal() -> None:
         if shutdown.is_terminated:
             exit_now("Exiting at once on a second signal. Every Pod is killed.")
         shutdown.terminate()
@@ -79,8 +74,8 @@ async def _serve(
         body = msgspec.json.encode({"apiVersion": "v1", "kind": "PodList", "metadata": {}, "items": items})
         return web.Response(body=body, content_type="application/json")
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+    loop = asyncio.get_running_loop()
+    SIGNALS.handle(STOPPING, lambda _: loop.call_soon_threadsafe(on_signal))
     url, registry = url_of(listener), CollectorRegistry()
     log.info("Starting the node %s. Probes and metrics are on %s.", node.name, url, extra={"listen": url})
     with Supervisor() as supervisor:

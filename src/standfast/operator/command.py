@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry
 
-from standfast.client.config.loading import ClusterConfig
+from standfast.client.environment import Environment
 from standfast.leadership.election import Election
 from standfast.leadership.settings import LockSettings
 from standfast.leadership.stop import Stop
@@ -18,60 +18,47 @@ from standfast.leadership.term import Term
 from standfast.operator.probes import LockMetrics, serve_probes, url_of
 from standfast.process import ProcessGroup, Supervisor, describe_exit
 from standfast.support import clock
-from standfast.support.process import Echoes
+from standfast.support.process import SIGNALS, STOPPING
 from standfast.support.waiting import first_of, running
 
 log = logging.getLogger("standfast")
 
-_STOPPING = (signal.SIGTERM, signal.SIGINT)
 _PASSED_ON = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
 _TIME_TO_DIE = 0.25
 
 
 class CommandReplica:
     def __init__(
-        self, command: Sequence[str], config: ClusterConfig, lock: LockSettings, grace: float
+        self, command: Sequence[str], lock: LockSettings, grace: float, environment: Environment
     ) -> None:
         self._command = command
         self._lock = lock
-        self._grace = grace
-        self._election = Election(lock.open(config))
-        self._stop = Stop(grace)
+        self._stop = Stop(grace, environment)
+        self._election = Election(lock, self._stop, environment)
         self._stop_signal = signal.SIGTERM
-        self._echoes = Echoes()
+        self._grace = grace
         self._group: ProcessGroup | None = None
 
     async def run(self, listener: socket.socket | None) -> int:
         """Returns the exit status, once the command has ended by itself or on a signal."""
         loop = asyncio.get_running_loop()
-        for number in (*_STOPPING, *_PASSED_ON):
-            loop.add_signal_handler(number, self._on_signal, number)
+        SIGNALS.handle(
+            (*STOPPING, *_PASSED_ON), lambda number: loop.call_soon_threadsafe(self._on_signal, number)
+        )
         async with contextlib.AsyncExitStack() as stack:
             if listener:
                 await stack.enter_async_context(running(self._serve_probes(listener)))
             supervisor = stack.enter_context(Supervisor())
-            await stack.enter_async_context(self._election)
-            status = None
-            try:
-                while status is None:
-                    term = await self._campaign()
-                    status = await self._lead(term, supervisor) if term else 0
-            finally:
-                if self._group is None or self._group.is_gone:
-                    await self._election.resign(clock.now())
-            return status
-
-    async def _campaign(self) -> Term | None:
-        """`None` on a stop."""
-        term = None
-
-        async def win() -> None:
-            nonlocal term
-            term = await self._election.win()
-
-        if not self._stop.is_requested:
-            await first_of(win(), self._stop.wait())
-        return None if self._stop.is_requested else term
+            election = await stack.enter_async_context(self._election)
+            while term := await election.win():
+                async with term:
+                    try:
+                        status = await self._lead(term, supervisor)
+                    finally:
+                        term.has_stray_work = bool(self._group and not self._group.is_gone)
+                if status is not None:
+                    return status
+        return 0
 
     async def _lead(self, term: Term, supervisor: Supervisor) -> int | None:
         """The exit status, or `None` where the lock was lost and the command is to run again."""
@@ -81,17 +68,14 @@ class CommandReplica:
         log.info("Leading.", extra={"term": term.token})
         group = self._group = supervisor.start(self._command, env=environment, die_by=self._die_by(term))
         async with running(self._keep_alive(group, term)):
-            await first_of(group.exited(), term.lost.wait(), self._stop.wait())
+            await first_of(group.exited(), term.ending())
             was_running, was_leading = group.status is None, term.fence.is_open
             grace_ends = clock.now() + self._grace
             status = await group.stop(
                 lambda: min(grace_ends, self._stop.cancel_at, term.stop_by - _TIME_TO_DIE), self._stop_signal
             )
-        term.work_ended.set()
         log.info("The command %s.", describe_exit(status))
         if not was_leading and (was_running or status == -signal.SIGKILL):
-            await first_of(term.lost.wait(), self._stop.wait())
-            log.info("All work has ended. Standing by.")
             return None
         if self._stop.is_requested and status == -self._stop_signal:
             return 0
@@ -108,14 +92,12 @@ class CommandReplica:
         return term.fence.deadline - timing.renew_deadline + timing.stop_deadline
 
     def _on_signal(self, number: signal.Signals) -> None:
-        if number not in _STOPPING:
+        if number not in STOPPING:
             if self._group:
                 self._group.signal_program(number)
-        elif self._echoes.is_echo(number):
-            return
         elif self._stop.is_requested:
             log.warning("Killing the command on a second signal.")
-            self._stop.cancel_at = clock.now()
+            self._stop.request(at_once=True)
         else:
             log.info("Stopping on %s.", number.name)
             self._stop_signal = number

@@ -14,8 +14,7 @@ from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.resource import Resource, kind_of, part_type
 from standfast.operator.webhooks.admission import Hook
 from standfast.operator.webhooks.conversion import Step
-from standfast.reconcile.declaration import Declaration
-from standfast.reconcile.tasks import Job
+from standfast.reconcile.declaration import Declaration, Job
 from standfast.support.errors import UsageError, describe
 from standfast.support.signatures import signature_of
 
@@ -162,19 +161,3 @@ class Declarations:
         return list(
             dict.fromkeys([*named, *(cls for cls in self.defined if kind_of(cls).resource in resources)])
         )
-
-    @property
-    def cached_kinds(self) -> list[Kind]:
-        """Other than as primaries. Where declarations differ, the one that caches most counts."""
-        kinds = [kind_of(cls) for each in self.kinds.values() for cls in each.related]
-        kinds.sort(key=lambda kind: (kind.caching != "whole", kind.is_guess))
-        return list(dict.fromkeys(kind for kind in kinds if kind.caching != "none"))
-
-    @property
-    def only_owned_kinds(self) -> set[Kind]:
-        """Those of which nothing but children was asked for."""
-        declarations = self.kinds.values()
-        others = [
-            cls for each in declarations for cls in (*each.reads, *(watch.kind for watch in each.watches))
-        ]
-        return {kind_of(cls) for each in declarations for cls in each.owns} - set(map(kind_of, others))

@@ -3,16 +3,20 @@
 import contextlib
 import dataclasses
 import inspect
+import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Generic, Literal, overload
+from typing import Any, Generic, Literal, Protocol, TypedDict, Unpack, overload
 
 from typing_extensions import TypeVar
 
+from standfast.client.config.loading import load_config
+from standfast.client.environment import Environment
 from standfast.client.selectors import Labels, Selector
 from standfast.kinds.base.kind import is_dns_label
 from standfast.kinds.base.resource import Resource, kind_of
 from standfast.kinds.base.wire import R
+from standfast.leadership.term import track_default_executor
 from standfast.operator.declarations import (
     Declarations,
     Permissions,
@@ -28,6 +32,7 @@ from standfast.reconcile.context import Context, TaskContext
 from standfast.reconcile.declaration import Declaration, Handler, Watch, understand_watch
 from standfast.support.clock import require_seconds
 from standfast.support.errors import UsageError
+from standfast.support.process import exit_now
 from standfast.support.signatures import signature_of
 
 State = TypeVar("State", default=Any)
@@ -60,6 +65,43 @@ class HookDecorator(Generic[R, State]):
     def __call__(self, handler: Callable[..., Work], /) -> Callable[..., Work]:
         self._declare(handler)
         return handler
+
+
+class RunOptions(TypedDict, total=False):
+    """The flags of `standfast run`, with durations in seconds."""
+
+    namespace: str | Iterable[str] | None
+    selector: Labels | None
+    split_children: bool
+    election: Literal["lease", "for-life", "none"]
+    lock_name: str | None
+    lock_namespace: str | None
+    identity: str | None
+    lease_duration: float
+    renew_deadline: float
+    retry_period: float
+    grace: float
+    listen: str | None  # None: no probes and no metrics
+    webhook_listen: str
+    webhook_certs: str | os.PathLike[str] | None
+    webhook_name: str | None
+
+
+class RunningOperator(Protocol):
+    """What `async with operator.running() as replica:` gives."""
+
+    @property
+    def is_leading(self) -> bool: ...
+
+    @property
+    def url(self) -> str | None:
+        """Where its probes and metrics are served."""
+
+    async def wait_leading(self) -> None:
+        """Returns once it holds the lock, and has begun its passes."""
+
+    def problems(self) -> list[str]:
+        """Why it is not ready, as `/readyz` would say. A standby has none."""
 
 
 class Operator(Generic[State]):
@@ -212,6 +254,33 @@ class Operator(Generic[State]):
         is_bare = inspect.isasyncgenfunction(function)
         self._declared.lifespan = contextlib.asynccontextmanager(function) if is_bare else function
         return function
+
+    @contextlib.asynccontextmanager
+    async def running(
+        self,
+        *,
+        kubeconfig: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        on_fatal: Callable[[str], object] = exit_now,
+        track_to_thread: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> AsyncIterator[RunningOperator]:
+        """Runs a replica inside your own program. Leaving or cancelling the block is the usual clean stop.
+
+        If the replica fails, the block is cancelled and the failure is raised. Where the process must end for
+        safety, `on_fatal` gets the reason, on any thread. With `track_to_thread`, the loop's default executor
+        is replaced, so that the lock waits for `asyncio.to_thread` as it does for `ctx.blocking`.
+        """
+        # Not at the top: they bring a web server, which a program that only declares kinds does not need.
+        from standfast.operator.replica import Replica
+        from standfast.operator.settings import open_settings
+
+        environment = Environment(load_config(kubeconfig, context), on_fatal)
+        if track_to_thread:
+            track_default_executor()
+        with open_settings(self._declared, **options) as settings:
+            async with Replica(self._declared, settings, environment).running() as replica:
+                yield replica
 
     def _hook(
         self,

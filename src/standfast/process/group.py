@@ -9,7 +9,7 @@ from collections.abc import Callable
 from standfast.process.keeper import REAP_TIMEOUT
 from standfast.support import clock
 from standfast.support.errors import StandfastError
-from standfast.support.waiting import Pulse
+from standfast.support.waiting import Notifier
 
 _POLL = 0.02  # a member whose parent is not this process ends without a word to us
 
@@ -22,7 +22,7 @@ class ProcessGroup:
         self.is_gone = False
         self._process = process
         self._tell_warden = tell_warden
-        self._changed = Pulse()
+        self._changed = Notifier()
 
     @property
     def status(self) -> int | None:

@@ -15,7 +15,7 @@ from standfast.process.group import ProcessGroup
 from standfast.process.keeper import Keeper
 from standfast.support.errors import UsageError
 
-_WARDEN = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_warden.py"))]
+_WARDEN = [sys.executable, "-I", "-S", str(Path(__file__).with_name("warden.py"))]
 _PR_SET_CHILD_SUBREAPER = 36
 _STRAY_PATIENCE = 1.0
 

@@ -29,6 +29,7 @@ class Change(NamedTuple):
     target: Target
     old: Entry | None
     new: Entry | None
+    is_to_child: bool = False  # which the woken object controls
 
     def add_to(self, changes: dict[Target, "Change"]) -> None:
         """Several changes to one object count as one."""

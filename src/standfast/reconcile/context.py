@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import base64
 import builtins
+import contextvars
+import functools
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, ParamSpec, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, cast, overload
 
 from typing_extensions import TypeVar
 
@@ -19,17 +21,19 @@ from standfast.client.events import Notice
 from standfast.client.manifests import Manifest
 from standfast.client.selectors import Labels, Selector
 from standfast.client.typed import BorrowedClient, Client
-from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.resource import Resource, kind_of
 from standfast.kinds.base.wire import Json, R, decode, parse
 from standfast.reconcile.children.children import Children
 from standfast.reconcile.children.dry_run import rehearse
 from standfast.reconcile.outcomes import checked_delay
+from standfast.reconcile.own_writes import OwnWrites
 from standfast.reconcile.status_edit import StatusEdit
-from standfast.reconcile.tenure import Runtime
 from standfast.support.errors import UsageError
 from standfast.support.logs import ObjectLog
 from standfast.support.redaction import note_secret
+
+if TYPE_CHECKING:
+    from standfast.reconcile.tenure import Tenure
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -37,15 +41,13 @@ State = TypeVar("State", covariant=True, default=Any)
 
 
 @dataclass(slots=True)
-class Requests:
+class AfterPass:
     """What a handler has asked for, to be carried out after its pass."""
 
     has_conditions: bool
     status: StatusEdit = field(default_factory=StatusEdit)
     notices: list[Notice] = field(default_factory=list)
     requeue_after: float | None = None
-    kinds_read: set[Kind] = field(default_factory=set)
-    has_client: bool = False
 
     def requeue(self, after: float) -> None:
         self.requeue_after = after if self.requeue_after is None else min(after, self.requeue_after)
@@ -54,20 +56,20 @@ class Requests:
 class TaskContext(Generic[State]):
     """Given to an `@operator.task`. `Context` adds all that concerns one object."""
 
-    def __init__(self, runtime: Runtime, log: ObjectLog, namespace: str = "") -> None:
-        self._runtime = runtime
+    def __init__(self, tenure: Tenure, log: ObjectLog, namespace: str = "") -> None:
+        self._tenure = tenure
         self._log = log
         self._namespace = namespace
 
     @property
     def state(self) -> State:
         """What the operator's lifespan yielded."""
-        return cast(State, self._runtime.state)
+        return cast(State, self._tenure.cluster.state)
 
     @property
     def term(self) -> int | None:
         """A fencing token for outside systems: it grows with each new leader. `None` with no election."""
-        return self._runtime.term.token
+        return self._tenure.term.token
 
     @property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:
@@ -77,7 +79,7 @@ class TaskContext(Generic[State]):
     @property
     def client(self) -> Client:
         """The live client. Its writes are fenced, and enter the cache."""
-        api = self._runtime.api
+        api = self._tenure.api
         return BorrowedClient(api, self._namespace or api.transport.config.default_namespace)
 
     def get(self, kind: type[R], name: str, *, namespace: str | None = None) -> R | None:
@@ -107,20 +109,21 @@ class TaskContext(Generic[State]):
 
     async def blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs blocking code in a thread. The lock is not released until that thread has ended."""
-        return await asyncio.to_thread(function, *args, **kwargs)
+        call = functools.partial(contextvars.copy_context().run, function, *args, **kwargs)
+        return await asyncio.get_running_loop().run_in_executor(self._tenure.cluster.executor, call)
 
     def check_fence(self) -> None:
         """Raises `LeadershipLost` unless this replica still leads. Call it just before an outside effect."""
-        self._runtime.term.fence.check()
+        self._tenure.term.fence.check()
 
     def _view(self, cls: type[Resource]) -> View:
         kind = kind_of(cls)
-        if kind in self._runtime.split_kinds:  # a child that has just moved here would pass for absent
+        if kind in self._tenure.cluster.split_kinds:  # a child that has just moved here would pass for absent
             raise UsageError(
                 f"With --split-children, only a part of {cls.__name__} is cached. "
                 f"Add reads=[{cls.__name__}] to cache all, or read it live with ctx.client."
             )
-        if view := self._runtime.related.get(kind) or self._runtime.primaries.get(kind):
+        if view := self._tenure.cluster.related.get(kind) or self._tenure.cluster.primaries.get(kind):
             if view.kind.caching == "metadata" and kind.caching != "metadata":
                 raise UsageError(
                     f"Only the metadata of {cls.__name__} is cached. Ask for metadata_only({cls.__name__}), "
@@ -137,17 +140,24 @@ class Context(TaskContext[State]):
     """Given to a handler for one pass over one object. `Context[MyState]` types `state`."""
 
     def __init__(
-        self, runtime: Runtime, log: ObjectLog, owner: Meta, children: Children, requests: Requests
+        self,
+        tenure: Tenure,
+        log: ObjectLog,
+        owner: Meta,
+        children: Children,
+        after_pass: AfterPass,
+        writes: OwnWrites,
     ) -> None:
-        super().__init__(runtime, log, owner.namespace)
+        super().__init__(tenure, log, owner.namespace)
         self._owner = owner
         self._children = children
-        self._requests = requests
+        self._after_pass = after_pass
+        self._writes = writes
 
     @property
     def client(self) -> Client:
         """The live client. Its writes are fenced, and enter the cache."""
-        self._requests.has_client = True
+        self._writes.used_client()
         return super().client
 
     @overload
@@ -187,21 +197,21 @@ class Context(TaskContext[State]):
 
     def condition(self, type: str, ok: bool | None, *, reason: str = "", message: str = "") -> None:  # noqa: A002
         """Sets a condition in the status after this pass. `None` means Unknown."""
-        if not self._requests.has_conditions:
+        if not self._after_pass.has_conditions:
             raise UsageError("This kind has no status.conditions. Give it a status that subclasses Status.")
         default = "Unknown" if ok is None else type if ok else f"Not{type}"
-        self._requests.status.set_condition(type, ok, reason or default, message)
+        self._after_pass.status.set_condition(type, ok, reason or default, message)
 
     def event(self, reason: str, message: str = "", *, warning: bool = False) -> None:
         """Posts a Kubernetes Event about the object after this pass."""
-        self._requests.notices.append(Notice(reason, str(message), warning))
+        self._after_pass.notices.append(Notice(reason, str(message), warning))
 
     def requeue(self, after: float = 0.0) -> None:
         """Asks for the next pass within that many seconds."""
-        self._requests.requeue(checked_delay(after))
+        self._after_pass.requeue(checked_delay(after))
 
     def _view(self, cls: type[Resource]) -> View:
-        self._requests.kinds_read.add(kind_of(cls))
+        self._writes.read_cache(kind_of(cls))
         return super()._view(cls)
 
 

@@ -1,66 +1,47 @@
 """Runs the passes of one kind during one term."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import contextvars
-import dataclasses
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from standfast.cache.entry import Entry
+from standfast.cache.view import Index
 from standfast.client.address import Key
-from standfast.client.api import Written
+from standfast.kinds.base.kind import Kind
 from standfast.leadership.term import Threads, current_threads
-from standfast.reconcile.brake import Brake, Change, Target
+from standfast.reconcile.brake import Brake, Change
 from standfast.reconcile.declaration import Declaration
 from standfast.reconcile.loop_report import report_loop
 from standfast.reconcile.memory import Memory
-from standfast.reconcile.metrics import ControllerMetrics
-from standfast.reconcile.own_writes import OwnWrites, note_write
+from standfast.reconcile.own_writes import OwnWrites, current_writes
 from standfast.reconcile.passes import Pass
 from standfast.reconcile.queue import Result, WorkQueue
-from standfast.reconcile.sources import Revision, Triggers
-from standfast.reconcile.tenure import Runtime
-from standfast.reconcile.user_code import Call, TimeLimit, contain_exits, is_being_cancelled
+from standfast.reconcile.sources import sources_for
+from standfast.reconcile.user_code import Call, TimeLimit, is_being_cancelled
 from standfast.support import tracing
 from standfast.support.logs import ObjectLog
 
-
-@dataclasses.dataclass(slots=True)
-class _Work:
-    """On one object. Changes that come meanwhile may be the pass's own doing, which only its end can tell."""
-
-    began_with: Entry | None
-    changes: dict[Target, Change] = dataclasses.field(default_factory=dict)
-    revisions: set[Revision | None] = dataclasses.field(
-        default_factory=set
-    )  # None: no apply made that change
-    result: Result = Result(failed=True)  # noqa: RUF009
-    done: Pass | None = None
+if TYPE_CHECKING:
+    from standfast.reconcile.tenure import Tenure
 
 
 class Controller:
-    def __init__(self, runtime: Runtime, declared: Declaration, metrics: ControllerMetrics) -> None:
-        self.passes: set[asyncio.Task[None]] = set()  # the caller awaits or cancels what is left at the end
-        record = runtime.api.after_write
-
-        def after_write(written: Written) -> None:
-            note_write(written)
-            if record:
-                record(written)
-
-        contain_exits()
-        self._runtime = dataclasses.replace(
-            runtime, api=dataclasses.replace(runtime.api, after_write=after_write)
-        )
-        self._declared = declared
-        self._metrics = metrics
-        self._primaries = runtime.primaries[declared.kind]
-        self._queue: WorkQueue[Key] = WorkQueue(declared.resync, on_add=metrics.count_add)
-        self._triggers = Triggers(runtime, declared, self._trigger)
+    def __init__(self, tenure: Tenure, declared: Declaration) -> None:
+        self.tenure = tenure
+        self.declared = declared
+        self.followers: Index[tuple[Kind, Key]] = Index()
+        self.sources = sources_for(tenure.cluster, declared, self.followers)
+        self.time_limit = TimeLimit(declared.timeout)
+        self.passes: set[asyncio.Task[None]] = set()  # the tenure awaits or cancels what is left at the end
+        self._metrics = tenure.cluster.metrics[declared.kind]
+        self._primaries = tenure.cluster.primaries[declared.kind]
+        self._queue: WorkQueue[Key] = WorkQueue(declared.resync, tenure.api.random, self._metrics.count_add)
+        self._brake = Brake(declared.kind, tenure.api.field_manager)
         self._memories: dict[Key, Memory] = {}
-        self._work: dict[Key, _Work] = {}
-        self._brake = Brake(declared.kind, runtime.api.field_manager)
-        self._time_limit = TimeLimit(declared.timeout)
+        self._running: dict[Key, OwnWrites] = {}
         self._busy = 0
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()  # the term's, whichever task's event starts a pass
@@ -71,14 +52,14 @@ class Controller:
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:
         """Notes changes from here on. After the block, no new pass starts."""
-        self._primaries.subscribe(self._primary_changed)
         self._metrics.depths = lambda: self._queue.depths
         try:
-            with self._triggers.listening():
+            with contextlib.ExitStack() as feeding:
+                for source in self.sources:
+                    feeding.enter_context(source.feeding(self._on_change))
                 yield
         finally:
             self._is_taking = False
-            self._primaries.unsubscribe(self._primary_changed)
             self._metrics.depths = lambda: (0, 0)
             if self._dispatch_later:
                 self._dispatch_later.cancel()
@@ -91,15 +72,12 @@ class Controller:
         self._is_taking = True
         self._wake()
 
-    def _primary_changed(self, key: Key, old: Entry | None, new: Entry | None) -> None:
-        if not self._queue.is_running(key):  # else the end of the pass looks
-            self._add(key, Change((self._declared.kind, key), old, new))
-
-    def _trigger(self, key: Key, change: Change, is_child: bool) -> None:
-        if work := self._work.get(key):
-            change.add_to(work.changes)
-            work.revisions.add((change.target[0], change.new.version) if is_child and change.new else None)
-        elif self._primaries.covers(key.namespace) and self._primaries.get(key):
+    def _on_change(self, key: Key, change: Change) -> None:
+        if writes := self._running.get(key):
+            writes.heard(change)  # it may be the pass's own doing, which only its end can tell
+        elif change.target == (self.declared.kind, key) or (
+            self._primaries.covers(key.namespace) and self._primaries.get(key)
+        ):
             self._add(key, change)
 
     def _add(self, key: Key, change: Change) -> None:
@@ -116,17 +94,18 @@ class Controller:
 
     def _dispatch(self) -> None:
         self._dispatch_soon = None
-        if not (self._is_taking and self._runtime.term.fence.is_open):
+        if not (self._is_taking and self.tenure.term.fence.is_open):
             return
         now = self._loop.time()
-        while self._busy < self._declared.workers:
+        while self._busy < self.declared.workers:
             key = self._queue.take(now)
             if key is None:
                 self._wake_at(self._queue.next_due())
                 return
             self._busy += 1
             self._metrics.active = self._busy
-            task = self._loop.create_task(self._work_on(key), name=f"{self._declared.kind.name} {key}")
+            writes = self._running[key] = OwnWrites((self.declared.kind, key))
+            task = self._loop.create_task(self._work_on(key, writes), name=f"{self.declared.kind.name} {key}")
             self.passes.add(task)
             task.add_done_callback(self.passes.discard)
 
@@ -137,19 +116,21 @@ class Controller:
             # uvloop's clock ticks in milliseconds, so an exact timer could fire early and spin.
             self._dispatch_later = self._loop.call_at(due + 0.001, self._wake)
 
-    async def _work_on(self, key: Key) -> None:
-        threads = Threads()
+    async def _work_on(self, key: Key, writes: OwnWrites) -> None:
+        threads, one_pass, result = Threads(), self._next_pass(key, writes), Result()
         current_threads.set(threads)
-        work = self._work[key] = _Work(self._primaries.get(key))
+        current_writes.set(writes)
         self._metrics.begin_work(key, self._queue.waited(key))
         try:
             try:
-                await self._run_pass(key, work)
+                if one_pass:
+                    result = Result(failed=True)  # unless it comes to its end
+                    result = await self._run(one_pass, key, writes)
             finally:
                 self._busy -= 1
                 self._metrics.active = self._busy
                 self._wake()
-                if work.done and (call := work.done.overdue_call) and not call.done():
+                if one_pass and (call := one_pass.overdue_call) and not call.done():
                     await self._outwait(key, call)
             if threads:
                 self._log(key).warning(
@@ -158,29 +139,28 @@ class Controller:
                 await threads.ended()
         finally:
             self._metrics.end_work(key)
-            self._finish(key, self._work.pop(key))
+            self._finish(key, result, writes.news(has_succeeded=bool(one_pass and one_pass.verdict.ready)))
 
-    async def _run_pass(self, key: Key, work: _Work) -> None:
-        entry = work.began_with
-        if entry is None or not self._is_taking or not self._runtime.term.fence.is_open:
-            work.result = Result()
-            return
+    def _next_pass(self, key: Key, writes: OwnWrites) -> Pass | None:
+        entry = self._primaries.get(key)
+        if entry is None or not self._is_taking or not self.tenure.term.fence.is_open:
+            return None
         memory = self._memories.pop(key, None)
-        if memory is None or memory.uid != entry.uid:
-            memory = Memory(entry.uid)
-        began = self._loop.time()
-        causes = self._brake.begin_pass(key)
-        for loop in self._brake.unreported(key) if causes else ():
-            await report_loop(self._runtime, self._declared.kind, key, entry.uid, loop, self._log(key))
-        writes = OwnWrites((self._declared.kind, key), causes)
-        one_pass = work.done = Pass(
-            self._runtime, self._declared, self._triggers, self._time_limit, entry.raw, memory, writes
+        writes.saw_primary(entry.version)
+        return Pass(
+            self, entry.raw, memory if memory and memory.uid == entry.uid else Memory(entry.uid), writes
         )
-        work.result = await (self._traced(one_pass, key) if tracing.is_on() else one_pass.run())
-        self._brake.end_pass(key, causes, writes.left, now := self._loop.time())
-        self._metrics.count(one_pass.verdict, work.result, now - began)
-        if memory:
-            self._memories[key] = memory
+
+    async def _run(self, one_pass: Pass, key: Key, writes: OwnWrites) -> Result:
+        began, writes.causes = self._loop.time(), self._brake.begin_pass(key)
+        for loop in self._brake.unreported(key) if writes.causes else ():
+            await report_loop(self.tenure, self.declared.kind, key, one_pass.memory.uid, loop, self._log(key))
+        result = await (self._traced(one_pass, key) if tracing.is_on() else one_pass.run())
+        self._brake.end_pass(key, writes.causes, writes.left, now := self._loop.time())
+        self._metrics.count(one_pass.verdict, result, now - began)
+        if one_pass.memory:
+            self._memories[key] = one_pass.memory
+        return result
 
     async def _outwait(self, key: Key, call: Call) -> None:
         """It no longer takes up a worker, but the object gets no pass beside it, and the term no end."""
@@ -194,7 +174,7 @@ class Controller:
         await call
 
     async def _traced(self, one_pass: Pass, key: Key) -> Result:
-        kind = self._declared.kind.name
+        kind = self.declared.kind.name
         about = {"standfast.kind": kind, "k8s.namespace.name": key.namespace, "standfast.name": key.name}
         with tracing.span(f"reconcile {kind}", about, starts_trace=True):
             result = await one_pass.run()
@@ -202,25 +182,23 @@ class Controller:
             was_fenced = result.failed and verdict.ready
             reason = "LeadershipLost" if was_fenced else verdict.reason
             tracing.annotate({"standfast.reason": reason})
-            if result.failed or verdict.is_stall:
+            if result.failed or verdict.is_stalled:
                 tracing.fail(reason, verdict.message, verdict.bug)
         return result
 
-    def _finish(self, key: Key, work: _Work) -> None:
-        entry, done = self._primaries.get(key), work.done
-        if entry is None:
-            work.result = Result(gone=True)
+    def _finish(self, key: Key, result: Result, news: list[Change]) -> None:
+        del self._running[key]
+        if self._primaries.get(key) is None:
+            result, news = Result(gone=True), []
             self._memories.pop(key, None)
-            self._triggers.forget(key)
             self._brake.forget(key)
-        else:
-            if done and entry.version not in done.primary.known_versions:
-                self._add(key, Change((self._declared.kind, key), work.began_with, entry))
-            if work.revisions and not (done and work.revisions <= done.children_seen):
-                for change in work.changes.values():
-                    self._add(key, change)
-        self._queue.done(key, work.result, self._loop.time())
+            self.followers.file(key, ())
+            for source in self.sources:
+                source.track(key, None)
+        for change in news:
+            self._add(key, change)
+        self._queue.done(key, result, self._loop.time())
         self._wake()
 
     def _log(self, key: Key) -> ObjectLog:
-        return ObjectLog(kind=self._declared.kind.name, **key._asdict())
+        return ObjectLog(kind=self.declared.kind.name, **key._asdict())

@@ -98,6 +98,7 @@ def keys_of(kind: Kind, names: Names, namespace: str) -> list[Key]:
 
 
 Handler = Callable[[Any, Any], Awaitable[object]]
+Job = Callable[..., Awaitable[object]]
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,13 @@ class Declaration:
         """Whether `Ready` is ours to set. A Pod's, say, belongs to the kubelet."""
         status = part_type(self.cls, "status")
         return isinstance(status, type) and issubclass(status, Status)
+
+
+def cached_kinds(declarations: Iterable[Declaration]) -> list[Kind]:
+    """Other than as primaries. Where declarations differ, the one that caches most counts."""
+    kinds = [kind_of(cls) for each in declarations for cls in each.related]
+    kinds.sort(key=lambda kind: (kind.caching != "whole", kind.is_guess))
+    return list(dict.fromkeys(kind for kind in kinds if kind.caching != "none"))
 
 
 def has_fields(obj: Json, fields: Mapping[str, object]) -> bool:

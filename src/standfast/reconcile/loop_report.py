@@ -1,6 +1,9 @@
 """Saying why an object is slowed down."""
 
+from __future__ import annotations
+
 import contextlib
+from typing import TYPE_CHECKING
 
 from standfast.client.address import Key
 from standfast.client.errors import ApiError
@@ -10,14 +13,16 @@ from standfast.kinds.base.wire import parse
 from standfast.leadership.fence import LeadershipLost
 from standfast.reconcile.brake import Loop
 from standfast.reconcile.fields import owners_of, show_paths
-from standfast.reconcile.tenure import Runtime
 from standfast.support.logs import ObjectLog
 
+if TYPE_CHECKING:
+    from standfast.reconcile.tenure import Tenure
 
-async def report_loop(runtime: Runtime, kind: Kind, key: Key, uid: str, loop: Loop, log: ObjectLog) -> None:
+
+async def report_loop(tenure: Tenure, kind: Kind, key: Key, uid: str, loop: Loop, log: ObjectLog) -> None:
     """Call it before the next write, while the other writer's version stands and shows who that is."""
     what, fields = f"{loop.target[0].name} {loop.target[1]}", show_paths(loop.written)
-    others = await _other_managers(runtime, loop)
+    others = await _other_managers(tenure, loop)
     if others and all(name.startswith("kubectl") for name in others):
         loop.rounds = 0  # a person, or a script, does not answer our writes
         return
@@ -32,16 +37,16 @@ async def report_loop(runtime: Runtime, kind: Kind, key: Key, uid: str, loop: Lo
     loop.is_reported = True
     log.warning("%s: %s", notice.reason, notice.message)
     with contextlib.suppress(LeadershipLost):
-        await runtime.events.post(kind, key, uid, notice)
+        await tenure.events.post(kind, key, uid, notice)
 
 
-async def _other_managers(runtime: Runtime, loop: Loop) -> list[str]:
+async def _other_managers(tenure: Tenure, loop: Loop) -> list[str]:
     try:
-        live = parse(await runtime.api.get(*loop.target))  # the cache keeps no other manager's entry
+        live = parse(await tenure.api.get(*loop.target))  # the cache keeps no other manager's entry
     except ApiError:
         return []
     entries = [
-        each for each in owners_of(live, loop.written) if each.get("manager") != runtime.api.field_manager
+        each for each in owners_of(live, loop.written) if each.get("manager") != tenure.api.field_manager
     ]
     latest = max((each.get("time", "") for each in entries), default="")
     return sorted({each.get("manager", "") for each in entries if each.get("time", "") == latest})

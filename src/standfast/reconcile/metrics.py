@@ -57,7 +57,7 @@ class ControllerMetrics:
 
     def count(self, verdict: Verdict, result: Result, seconds: float) -> None:
         self.seconds.observe(seconds)
-        if not (result.failed or verdict.is_stall):
+        if not (result.failed or verdict.is_stalled):
             self.passes["success" if result.after is None else "requeue_after"] += 1
             return
         self.passes["error"] += 1

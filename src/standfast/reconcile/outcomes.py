@@ -54,7 +54,7 @@ class Verdict:
     origin: int = 0  # the same for errors of one type from one place, whatever their text
 
     @property
-    def is_stall(self) -> bool:
+    def is_stalled(self) -> bool:
         return self.level == logging.WARNING
 
     @property

@@ -1,74 +1,84 @@
-"""What one pass has written, by `apply`, `ctx.client` or the runtime."""
+"""Which of the changes that come during a pass are its own doing. No I/O."""
 
-import functools
-from collections.abc import Collection
 from contextvars import ContextVar
-from typing import Any
-
-import msgspec
 
 from standfast.cache.entry import meta_of
 from standfast.client.address import key_for
-from standfast.client.api import Written
-from standfast.kinds.base.model import on_assignment
-from standfast.kinds.base.resource import Resource
-from standfast.kinds.base.wire import Json, decode, parse, plain
-from standfast.reconcile.brake import Target
-from standfast.reconcile.fields import ABSENT, value_at
+from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.wire import parse
+from standfast.reconcile.brake import Change, Target
 
-_current: ContextVar["OwnWrites | None"] = ContextVar("own_writes", default=None)
+current_writes: ContextVar["OwnWrites | None"] = ContextVar("current_writes", default=None)
 
 
 class OwnWrites:
-    """Made in the task of a pass. It keeps only the writes to the pass's own object and to `also`."""
+    """A change earns another pass, unless the pass made it and it can teach the handler nothing.
 
-    def __init__(self, primary: Target, also: Collection[Target]) -> None:
-        self.left: dict[Target, bytes | None] = {}  # the state after the last write, or None after a delete
+    That holds for our write of the status or the finalizer. It also holds for an `apply` in a pass that
+    succeeded, if the handler has had no other look at that kind.
+    """
+
+    def __init__(self, primary: Target) -> None:
+        self.causes: dict[Target, Change] = {}  # what woke the pass
+        self.left: dict[
+            Target, bytes | None
+        ] = {}  # those and the primary as we last wrote them, or None if deleted
         self._primary = primary
-        self._also = also
-        # Each field that the handler assigned after it had written its object, with that object as written.
-        self._assigned: dict[tuple[int, str], tuple[object, bytes]] = {}
-        _current.set(self)
-        on_assignment.set(self._note_assignment)
+        self._known: set[int] = (
+            set()
+        )  # versions of the primary with nothing that the pass neither saw nor made
+        self._applied: set[tuple[Kind, int]] = set()
+        self._kinds_read: set[Kind] = set()
+        self._has_used_client = False
+        self._changes: dict[Target, Change] = {}
+        self._revisions: set[tuple[Kind, int] | None] = set()  # of those changes. None: no apply made it.
 
     @property
     def primary(self) -> bytes | None:
         return self.left.get(self._primary)
 
-    def status_before(self, obj: Resource, found: Json) -> Json:
-        """What the handler's edits start from: the status that it `found`, or else its own later write.
+    def wrote(self, kind: Kind, namespace: str, answer: bytes, by_delete: bool) -> None:
+        """Any write of the pass."""
+        if self.causes or kind == self._primary[0]:
+            meta = meta_of(answer)
+            name = meta.name or parse(answer).get("details", {}).get("name", "")
+            if (target := (kind, key_for(kind, namespace, name))) == self._primary or target in self.causes:
+                self.left[target] = answer if meta.uid and not by_delete else None
 
-        Otherwise, setting a field back to what it was at the start would pass for no edit.
-        """
-        read = functools.cache(lambda raw: {"status": plain(getattr(decode(type(obj), raw), "status", None))})
+    def saw_primary(self, version: int) -> None:
+        self._known.add(version)
 
-        def start_of(model: Any, before: Json, path: tuple[str, ...]) -> Json:
-            before = dict(before)
-            for name, wire_name in zip(model.__struct_fields__, model.__struct_encode_fields__, strict=True):
-                if assigned := self._assigned.get((id(model), name)):
-                    before.pop(wire_name, None)
-                    if (written := value_at(read(assigned[1]), (*path, wire_name))) is not ABSENT:
-                        before[wire_name] = written
-                elif isinstance(part := getattr(model, name), msgspec.Struct) and wire_name in before:
-                    before[wire_name] = start_of(part, before[wire_name], (*path, wire_name))
-            return before
+    def wrote_primary(self, over: int, version: int) -> None:
+        if over in self._known:
+            self._known.add(version)
 
-        return (start_of(obj, {"status": found}, ()).get("status") or {}) if self._assigned else found
+    def applied(self, kind: Kind, version: int) -> None:
+        if version:  # one that is no number cannot be told from someone else's write
+            self._applied.add((kind, version))
 
-    def _note(self, written: Written) -> None:
-        if not self._also and written.kind != self._primary[0]:
-            return
-        meta = meta_of(written.answer)
-        name = meta.name or parse(written.answer).get("details", {}).get("name", "")
-        target = (written.kind, key_for(written.kind, written.namespace, name))
-        if target == self._primary or target in self._also:
-            self.left[target] = written.answer if meta.uid and not written.by_delete else None
+    def read_cache(self, kind: Kind) -> None:
+        self._kinds_read.add(kind)
 
-    def _note_assignment(self, model: object, name: str) -> None:
-        if written := self.primary:
-            self._assigned[id(model), name] = (model, written)
+    def used_client(self) -> None:
+        self._has_used_client = True
 
+    def heard(self, change: Change) -> None:
+        change.add_to(self._changes)
+        if change.target != self._primary:
+            self._revisions.add(
+                (change.target[0], change.new.version) if change.is_to_child and change.new else None
+            )
 
-def note_write(written: Written) -> None:
-    if writes := _current.get():
-        writes._note(written)
+    def news(self, *, has_succeeded: bool) -> list[Change]:
+        """The changes that earn another pass."""
+        harmless = (
+            {each for each in self._applied if each[0] not in self._kinds_read} if self._revisions else set()
+        )
+        is_all_ours = has_succeeded and not self._has_used_client and self._revisions <= harmless
+        return [
+            change
+            for target, change in self._changes.items()
+            if not (
+                change.new and change.new.version in self._known if target == self._primary else is_all_ours
+            )
+        ]

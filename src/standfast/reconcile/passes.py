@@ -1,33 +1,36 @@
 """One pass over one object, from reading it to writing its status."""
 
+from __future__ import annotations
+
 import asyncio
 import dataclasses
 import logging
-from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from standfast.client.errors import Invalid
 from standfast.client.events import Notice
+from standfast.kinds.base.model import on_assignment
 from standfast.kinds.base.resource import Resource, kind_of
 from standfast.kinds.base.wire import InvalidObject, Json, decode, parse, plain
 from standfast.leadership.fence import LeadershipLost
 from standfast.reconcile.children.children import Children
-from standfast.reconcile.context import Context, Requests
-from standfast.reconcile.declaration import Declaration, Handler, check_version, has_fields
+from standfast.reconcile.cluster import Observer
+from standfast.reconcile.context import AfterPass, Context
+from standfast.reconcile.declaration import Handler, check_version, has_fields
 from standfast.reconcile.memory import Failure, Memory
 from standfast.reconcile.outcomes import RECONCILED, Stalled, Verdict, timed_out, verdict_on
 from standfast.reconcile.own_writes import OwnWrites
 from standfast.reconcile.primary import Primary
 from standfast.reconcile.queue import Result
-from standfast.reconcile.sources import Revision, Triggers
-from standfast.reconcile.status_edit import StatusEdit, new_condition
-from standfast.reconcile.tenure import Runtime
-from standfast.reconcile.user_code import Call, Overdue, TimeLimit, call_apart, is_being_cancelled
-from standfast.support import clock
+from standfast.reconcile.status_edit import Assignments, StatusEdit, new_condition
+from standfast.reconcile.user_code import Call, Overdue, call_in_own_task, is_being_cancelled
 from standfast.support.errors import StandfastError
 from standfast.support.logs import ObjectLog
+
+if TYPE_CHECKING:
+    from standfast.reconcile.controller import Controller
 
 _encode = msgspec.json.Encoder().encode
 _READY = new_condition("Ready", True, RECONCILED.reason, RECONCILED.message)
@@ -36,29 +39,18 @@ _LOOK_AGAIN = 1.0
 
 
 class Pass:
-    def __init__(
-        self,
-        runtime: Runtime,
-        declared: Declaration,
-        triggers: Triggers,
-        limit: TimeLimit,
-        raw: bytes,
-        memory: Memory,
-        writes: OwnWrites,
-    ) -> None:
-        self.primary = Primary(runtime, declared.kind, raw)
+    def __init__(self, controller: Controller, raw: bytes, memory: Memory, writes: OwnWrites) -> None:
+        self._controller = controller
+        self._tenure = controller.tenure
+        self._declared = declared = controller.declared
+        self.memory = memory
+        self._writes = writes
+        self.primary = Primary(self._tenure, declared.kind, raw, writes)
         self.verdict = RECONCILED
         self.overdue_call: Call | None = None
-        self._runtime = runtime
-        self._declared = declared
-        self._triggers = triggers
-        self._limit = limit
-        self._memory = memory
-        self._writes = writes
-        self._applied: Iterable[Revision] = ()
         meta = self.primary.meta
         self._log = ObjectLog(kind=declared.kind.name, namespace=meta.namespace, name=meta.name)
-        self._requests = Requests(declared.has_conditions)
+        self._after_pass = AfterPass(declared.has_conditions)
         self._is_void = False
         self._ready_tells_verdict = False
 
@@ -67,7 +59,9 @@ class Pass:
         if not self._has_work():
             return Result()
         try:
-            self.verdict = await self._handle()
+            self.verdict = await (
+                self._observed(each) if (each := self._tenure.cluster.observer) else self._handle()
+            )
             if not self._is_void:
                 await self._conclude()
         except LeadershipLost:
@@ -75,19 +69,11 @@ class Pass:
         except Exception as error:
             self._overrule(error)
         if not self.verdict.origin:
-            self._memory.failure = None
+            self.memory.failure = None
         self._report(self.verdict)
         if self.verdict.after is not None:
-            self._requests.requeue(self.verdict.after)
-        return Result(failed=self.verdict.retry, after=self._requests.requeue_after)
-
-    @property
-    def children_seen(self) -> set[Revision]:
-        """Writes that can teach the handler nothing: it succeeded, and knew the kind only from `apply`."""
-        read = self._requests.kinds_read
-        if not self.verdict.ready or self._requests.has_client:
-            return set()
-        return {revision for revision in self._applied if revision[0] not in read}
+            self._after_pass.requeue(self.verdict.after)
+        return Result(failed=self.verdict.retry, after=self._after_pass.requeue_after)
 
     @property
     def _is_deleting(self) -> bool:
@@ -101,6 +87,14 @@ class Pass:
         # An object that no longer matches stays in the cache only to be finalized.
         return not self._declared.labels or self._declared.labels.matches(self.primary.meta.labels or {})
 
+    async def _observed(self, observer: Observer) -> Verdict:
+        meta, verdict = self.primary.meta, None
+        observer.handler_began(self._declared.kind, meta)
+        try:
+            return (verdict := await self._handle())
+        finally:
+            observer.handler_ended(meta, verdict)
+
     async def _handle(self) -> Verdict:
         try:
             await self._call_handler()
@@ -108,7 +102,7 @@ class Pass:
             if is_being_cancelled():
                 raise asyncio.CancelledError from error
             self.overdue_call = error.call if isinstance(error, Overdue) else None
-            self._runtime.term.fence.check()
+            self._tenure.term.fence.check()
             return timed_out(self._declared.timeout) if isinstance(error, Overdue) else verdict_on(error)
         return RECONCILED
 
@@ -141,22 +135,25 @@ class Pass:
             raise Stalled("InvalidObject", str(error)) from None
 
     async def _call(self, handler: Handler, obj: Resource) -> None:
-        declared, meta, edit = self._declared, self.primary.meta, self._requests.status
-        self._triggers.begin_pass(self.primary.key, obj)
+        declared, meta, edit = self._declared, self.primary.meta, self._after_pass.status
+        controller, writes = self._controller, self._writes
+        for source in controller.sources:
+            source.track(self.primary.key, obj)
         children = Children(
-            self._runtime, declared, meta, self._memory, self._log, self._triggers.follow, self._is_current
+            self._tenure, declared, self.primary, writes, self.memory, self._log, controller.followers
         )
-        self._applied = children.written
+        assignments = Assignments(lambda: writes.primary)
+        on_assignment.set(assignments.note)
         found = _encode(getattr(obj, "status", None))
         ready_before = _ready_of(obj) if declared.keeps_ready else None
-        ctx = Context(self._runtime, self._log, meta, children, self._requests)
+        ctx = Context(self._tenure, self._log, meta, children, self._after_pass, writes)
         try:
-            await call_apart(handler, obj, ctx, limit=self._limit)
+            await call_in_own_task(handler, obj, ctx, limit=controller.time_limit)
         finally:
             left = _encode(getattr(obj, "status", None))
-            if declared.keeps_ready or left != found or edit.conditions or self._writes.primary:
+            if declared.keeps_ready or left != found or edit.conditions or writes.primary:
                 edit.stored, start = self.primary.status, _as_status(found)
-                edit.before = self._writes.status_before(obj, start)
+                edit.before = assignments.status_before(obj, start)
                 edit.after = start if left == found else _as_status(left)
         if declared.keeps_ready and (ready := _ready_of(obj)):
             was_changed_in_place = left != found and plain(ready) not in edit.before.get("conditions", ())
@@ -166,10 +163,7 @@ class Pass:
                 edit.set_condition("Ready", ok, ready.reason, ready.message)
         children.forget_unwanted()
         if declared.prune and not self._is_deleting and not await children.prune(map(kind_of, declared.owns)):
-            self._requests.requeue(_LOOK_AGAIN)
-
-    async def _is_current(self) -> bool:
-        return await self.primary.is_current(self._writes.primary)
+            self._after_pass.requeue(_LOOK_AGAIN)
 
     async def _conclude(self) -> None:
         try:
@@ -185,7 +179,7 @@ class Pass:
 
     async def _write_what_is_accepted(self) -> None:
         try:
-            await self._write_status(self._requests.status)
+            await self._write_status(self._after_pass.status)
         except Invalid as error:
             # What the handler put in the status is refused. Say so in a status without it.
             self._overrule(error)
@@ -202,26 +196,26 @@ class Pass:
                 edit.conditions.setdefault("Ready", _READY)
             else:
                 edit.set_condition("Ready", False, verdict.reason, verdict.message)
-        await self.primary.write_status(edit, self._memory, self._declared.resync)
+        await self.primary.write_status(edit, self.memory, self._declared.resync)
         self._ready_tells_verdict = sets_ready
 
     async def _post_events(self) -> None:
-        notices, verdict = self._requests.notices, self._shown_verdict()
+        notices, verdict = self._after_pass.notices, self._shown_verdict()
         if verdict.level >= logging.WARNING and not self._ready_tells_verdict:
             notices.append(Notice(verdict.reason, verdict.message, warning=True))
         for notice in notices:
-            await self._runtime.events.post(
+            await self._tenure.events.post(
                 self._declared.kind, self.primary.key, self.primary.meta.uid, notice
             )
 
     def _shown_verdict(self) -> Verdict:
         """An error's text may hold a time or a request's id, which would cost a write for each retry."""
-        verdict, shown, now = self.verdict, self._memory.failure, clock.now()
+        verdict, shown, now = self.verdict, self.memory.failure, self._tenure.api.clock.now()
         if not verdict.origin:
             return verdict
         origin = hash((verdict.origin, self.primary.meta.generation))
         if shown is None or shown.origin != origin or now > shown.since + _SAME_FAILURE:
-            shown = self._memory.failure = Failure(origin, verdict.message, now)
+            shown = self.memory.failure = Failure(origin, verdict.message, now)
         return dataclasses.replace(verdict, message=shown.message)
 
     def _overrule(self, error: Exception) -> None:
@@ -233,8 +227,8 @@ class Pass:
     def _report(self, verdict: Verdict) -> None:
         """Logs what is new, since the same verdict comes back with each retry and resync."""
         text = "" if verdict.ready else f"{verdict.reason}: {verdict.message}"
-        is_new = text != self._memory.last_logged
-        self._memory.last_logged = text
+        is_new = text != self.memory.last_logged
+        self.memory.last_logged = text
         if verdict.ready:
             self._log.log(logging.INFO if is_new else logging.DEBUG, "Reconciled.")
         elif is_new:

@@ -1,6 +1,9 @@
 """The runtime's own writes to the object of a pass: its status and its finalizer."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -11,10 +14,13 @@ from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.schema import UNKNOWN
 from standfast.kinds.base.wire import Json, parse
 from standfast.reconcile.memory import IdleStatus, Memory
+from standfast.reconcile.own_writes import OwnWrites
 from standfast.reconcile.status_edit import StatusEdit
-from standfast.reconcile.tenure import Runtime
 from standfast.support import clock
 from standfast.support.errors import UsageError
+
+if TYPE_CHECKING:
+    from standfast.reconcile.tenure import Tenure
 
 _ATTEMPTS = 8
 
@@ -42,13 +48,12 @@ def _orders_in(raw: bytes) -> Json:
 class Primary:
     """Each write has a precondition, and on a conflict is worked out again from the fresh object."""
 
-    def __init__(self, runtime: Runtime, kind: Kind, raw: bytes) -> None:
+    def __init__(self, tenure: Tenure, kind: Kind, raw: bytes, writes: OwnWrites) -> None:
         self.raw = raw
         self.meta = meta_of(raw)
         self.key = self.meta.key
-        # Any other version holds a change that this pass neither saw nor made.
-        self.known_versions = {self.meta.version}
-        self._runtime = runtime
+        self._writes = writes
+        self._tenure = tenure
         self._kind = kind
 
     @property
@@ -57,7 +62,7 @@ class Primary:
 
     @property
     def has_finalizer(self) -> bool:
-        return self._runtime.finalizer in (self.meta.finalizers or ())
+        return self._tenure.cluster.finalizer in (self.meta.finalizers or ())
 
     async def add_finalizer(self) -> bool:
         """Whether the object now holds it. `raw` is then the object as stored with it."""
@@ -65,38 +70,38 @@ class Primary:
         def patch(raw: bytes) -> Json:
             meta = meta_of(raw)
             finalizers = meta.finalizers or ()
-            if meta.deletion_timestamp or self._runtime.finalizer in finalizers:
+            if meta.deletion_timestamp or self._tenure.cluster.finalizer in finalizers:
                 return {}
-            return {"metadata": {"finalizers": [*finalizers, self._runtime.finalizer]}}
+            return {"metadata": {"finalizers": [*finalizers, self._tenure.cluster.finalizer]}}
 
         stored = await self._change(patch)
         if stored is None:
             return False
         self.raw, self.meta = stored, meta_of(stored)
-        self.known_versions.add(self.meta.version)
+        self._writes.saw_primary(self.meta.version)
         return self.has_finalizer
 
     async def remove_finalizer(self) -> None:
         def patch(raw: bytes) -> Json:
             finalizers = meta_of(raw).finalizers or ()
-            others = [name for name in finalizers if name != self._runtime.finalizer]
+            others = [name for name in finalizers if name != self._tenure.cluster.finalizer]
             return {"metadata": {"finalizers": others}} if len(others) < len(finalizers) else {}
 
         await self._change(patch)
 
-    async def is_current(self, own_write: bytes | None) -> bool:
+    async def is_current(self) -> bool:
         """Whether the server holds the object that this pass works from, and is not deleting it.
 
         A cache is good enough to build from, never to destroy from.
         """
-        live = await self._runtime.read_live(self._kind, self.key)
+        live = await self._tenure.read_live(self._kind, self.key)
         if live is None or meta_of(live).deletion_timestamp:
             return False
-        return _orders_in(live) in map(_orders_in, filter(None, (self.raw, own_write)))
+        return _orders_in(live) in map(_orders_in, filter(None, (self.raw, self._writes.primary)))
 
     async def is_being_deleted(self) -> bool:
         """By the server's word. An object that is gone counts, unless another has its name by now."""
-        live = await self._runtime.read_live(self._kind, self.key)
+        live = await self._tenure.read_live(self._kind, self.key)
         return live is None or (
             (meta := meta_of(live)).uid == self.meta.uid and bool(meta.deletion_timestamp)
         )
@@ -108,7 +113,7 @@ class Primary:
         known: Json = {}
         if (idle := memory.idle_status) and (idle.version, idle.edit) == (version, edit):
             # Sending it again is of use only once the CRD has gained one of its fields.
-            schema = await self._runtime.schemas.of(self._kind, newer_than=resync / 4)
+            schema = await self._tenure.cluster.schemas.of(self._kind, newer_than=resync / 4)
             known = schema.at("status").pruned(idle.patch)
             if known == idle.known and schema is not UNKNOWN:
                 return
@@ -117,7 +122,9 @@ class Primary:
         def patch(raw: bytes) -> Json:
             nonlocal sent
             stored = _status_in(raw)
-            sent = merge_patch(stored, edit.replayed_on(stored, clock.format_time(clock.wall_time())))
+            sent = merge_patch(
+                stored, edit.replayed_on(stored, clock.format_time(self._tenure.api.clock.wall_time()))
+            )
             return {"status": sent} if sent else {}
 
         stored = await self._change(patch, "status")
@@ -125,7 +132,7 @@ class Primary:
         memory.idle_status = IdleStatus(version, edit, sent, known) if changed_nothing else None
 
     def _cached(self) -> Entry | None:
-        return self._runtime.primaries[self._kind].get(self.key)
+        return self._tenure.cluster.primaries[self._kind].get(self.key)
 
     async def _change(self, patch_for: Callable[[bytes], Json], subresource: str = "") -> bytes | None:
         """The object afterwards, or `None` if it is gone."""
@@ -143,24 +150,23 @@ class Primary:
                 return None
             patch.setdefault("metadata", {})["resourceVersion"] = meta.resource_version
             try:
-                answer = await self._runtime.api.patch(self._kind, self.key, patch, subresource=subresource)
+                answer = await self._tenure.api.patch(self._kind, self.key, patch, subresource=subresource)
             except Conflict:
                 if not attempts_left:
                     raise
-                raw = await self._runtime.read_live(self._kind, self.key)
+                raw = await self._tenure.read_live(self._kind, self.key)
             except NotFound:
                 if subresource:
                     await self._require_status_subresource()
                 return None
             else:
-                if meta.version in self.known_versions:
-                    self.known_versions.add(meta_of(answer).version)
+                self._writes.wrote_primary(meta.version, meta_of(answer).version)
                 return answer
         return raw if raw is self.raw or (raw and meta_of(raw).uid == self.meta.uid) else None
 
     async def _require_status_subresource(self) -> None:
         """The server answers for a missing subresource just as for a missing object."""
-        find = self._runtime.api.discovery.find
+        find = self._tenure.api.discovery.find
         for fresh in (False, True):
             if (await find(self._kind.api_version, self._kind.name, fresh=fresh)).has_status:
                 return

@@ -1,137 +1,147 @@
-"""Which primaries need a pass when an object of another kind changes."""
+"""What wakes the objects of one controller. Resyncs and retries are the queue's own."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol
 
 from standfast.cache.entry import Entry
-from standfast.cache.store import Listener
-from standfast.cache.view import Index
+from standfast.cache.view import Index, View
 from standfast.client.address import Key, key_for
 from standfast.client.selectors import Label, Selector, labels_in
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.resource import Resource, kind_of
 from standfast.kinds.base.wire import decode
 from standfast.reconcile.brake import Change
+from standfast.reconcile.cluster import Cluster
 from standfast.reconcile.declaration import Declaration, Mapper, Ref, keys_of
-from standfast.reconcile.tenure import Runtime
 from standfast.support.errors import describe
 from standfast.support.logs import ObjectLog
 
-Revision = tuple[Kind, int]
-"""One version of one child."""
+Wake = Callable[[Key, Change], None]
 
 
-Trigger = Callable[[Key, Change, bool], None]
-"""Asks for a pass of that primary. True says that it controls what changed."""
+class Source(Protocol):
+    def feeding(self, wake: Wake) -> contextlib.AbstractContextManager[None]:
+        """Calls `wake` for the length of the block."""
+
+    def track(self, key: Key, obj: Resource | None) -> None:
+        """Comes before the object's handler runs, so that no change falls in between. `None`: it is gone."""
 
 
-class Triggers:
-    def __init__(self, runtime: Runtime, declared: Declaration, trigger: Trigger) -> None:
-        self._runtime = runtime
-        self._declared = declared
-        self._trigger = trigger
-        self._refs = [watch for watch in declared.watches if isinstance(watch, Ref)]
-        self._referrers: Index[tuple[Kind, Key]] = Index()
-        self._followers: Index[tuple[Kind, Key]] = Index()
-        self._selectors: dict[Key, list[tuple[Kind, Selector]]] = {}
-        # By the namespace that they select in, and a label that all they select has, if there is one.
-        self._selecting: Index[tuple[Kind, str, Label | None]] = Index()
+def sources_for(cluster: Cluster, declared: Declaration, followers: Index[tuple[Kind, Key]]) -> list[Source]:
+    """`followers` files each primary under the children that concern it without naming it as their owner."""
+    related = cluster.related
+    return [
+        Primaries(cluster.primaries[declared.kind]),
+        *(
+            Owned(related[kind], declared.kind, followers)
+            for kind in map(kind_of, declared.owns)
+            if kind in related
+        ),
+        *(
+            Referenced(view, watch) if isinstance(watch, Ref) else Mapped(view, declared.kind, watch)
+            for watch in declared.watches
+            if (view := related.get(kind_of(watch.kind)))
+        ),
+    ]
+
+
+class _Watched(ABC):
+    """The changes of one cached kind."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
 
     @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
-        listeners: list[tuple[Kind, Listener]] = []
-        for kind in map(kind_of, self._declared.owns):
-            listeners.append((kind, functools.partial(self._child_changed, kind)))
-        for watch in self._declared.watches:
-            kind = kind_of(watch.kind)
-            if isinstance(watch, Ref):
-                listeners.append((kind, functools.partial(self._referent_changed, kind)))
-            else:
-                listeners.append((kind, functools.partial(self._mapped_changed, watch)))
-        with contextlib.ExitStack() as stack:
-            for kind, listener in listeners:
-                if view := self._runtime.related.get(kind):
-                    view.subscribe(listener)
-                    stack.callback(view.unsubscribe, listener)
+    def feeding(self, wake: Wake) -> Iterator[None]:
+        def on_change(key: Key, old: Entry | None, new: Entry | None) -> None:
+            for primary, is_to_child in self._concerned(key, old, new):
+                wake(primary, Change((self._view.kind, key), old, new, is_to_child))
+
+        self._view.subscribe(on_change)
+        try:
             yield
+        finally:
+            self._view.unsubscribe(on_change)
 
-    def begin_pass(self, key: Key, obj: Resource) -> None:
-        """Files the references before the handler reads them, so that no change falls in between.
+    def track(self, key: Key, obj: Resource | None) -> None:  # noqa: B027
+        """Most sources need not know the objects."""
 
-        Every object gets a pass when a term starts, so a standby need not run this code of the user's.
-        """
-        self._followers.file(key, ())
-        if self._refs:
-            referents = [(self._served(ref), ref.names(obj)) for ref in self._refs if ref.names]
-            self._referrers.file(
-                key,
-                [(kind, each) for kind, names in referents for each in keys_of(kind, names, key.namespace)],
-            )
-            given = [(self._served(ref), ref.labels(obj)) for ref in self._refs if ref.labels]
-            self._select(
-                key, [(kind, Selector.parse(labels)) for kind, labels in given if labels is not None]
-            )
+    @abstractmethod
+    def _concerned(self, key: Key, old: Entry | None, new: Entry | None) -> Iterable[tuple[Key, bool]]:
+        """The primaries to wake, and whether each controls what has changed."""
 
-    def follow(self, primary: Key, kind: Kind, key: Key) -> None:
-        self._followers.add(primary, (kind, key))
 
-    def forget(self, key: Key) -> None:
-        self._referrers.file(key, ())
-        self._followers.file(key, ())
-        self._select(key, [])
+class Primaries(_Watched):
+    def _concerned(self, key: Key, old: Entry | None, new: Entry | None) -> Iterable[tuple[Key, bool]]:
+        return [(key, False)]
 
-    def _served(self, ref: Ref) -> Kind:
-        return self._runtime.related[kind_of(ref.kind)].kind
 
-    def _select(self, key: Key, selectors: list[tuple[Kind, Selector]]) -> None:
-        self._selecting.file(key, ())
-        for kind, selector in selectors:
-            where = key.namespace if kind.namespaced else ""
-            choices: list[list[tuple[Kind, str, Label | None]]] = [
-                [(kind, where, label) for label in need] for need in selector.needs
-            ]
-            for place in min(choices, key=self._selecting.count, default=[(kind, where, None)]):
-                self._selecting.add(key, place)
-        if selectors:
-            self._selectors[key] = selectors
-        else:
-            self._selectors.pop(key, None)
+class Owned(_Watched):
+    def __init__(self, view: View, primary: Kind, followers: Index[tuple[Kind, Key]]) -> None:
+        super().__init__(view)
+        self._primary = primary
+        self._followers = followers
 
-    def _child_changed(self, kind: Kind, key: Key, old: Entry | None, new: Entry | None) -> None:
-        primary = self._declared.kind
-        change = Change((kind, key), old, new)
-        owners = [entry.controller if entry else None for entry in (old, new)]
+    def _concerned(self, key: Key, old: Entry | None, new: Entry | None) -> Iterable[tuple[Key, bool]]:
+        primary, owners = self._primary, [entry.controller if entry else None for entry in (old, new)]
         for owner in owners[:1] if owners[0] == owners[1] else owners:
             if owner and owner.kind == primary.name and owner.api_version.rpartition("/")[0] == primary.group:
-                self._trigger(key_for(primary, key.namespace, owner.name), change, True)
-        followers = self._followers.find((kind, key))
+                yield key_for(primary, key.namespace, owner.name), True
+        followers = self._followers.find((self._view.kind, key))
         # Primaries that apply one object differently would otherwise set each other off for ever.
         if len(followers) == 1 or new is None or owners[0] != owners[1]:
-            for follower in followers:
-                self._trigger(follower, change, False)
+            yield from ((follower, False) for follower in followers)
 
-    def _referent_changed(self, kind: Kind, key: Key, old: Entry | None, new: Entry | None) -> None:
-        concerned = set(self._referrers.find((kind, key)))
-        for labels in [entry.labels for entry in (old, new) if entry] if self._selectors else ():
-            places = [
-                (kind, where, label) for where in {"", key.namespace} for label in (None, *labels_in(labels))
+
+class Referenced(_Watched):
+    """For a `Ref`. Every object gets a pass when a term starts, so a standby need not run its functions."""
+
+    def __init__(self, view: View, ref: Ref) -> None:
+        super().__init__(view)
+        self._ref = ref
+        self._by_name: Index[Key] = Index()
+        self._selectors: dict[Key, Selector] = {}
+        # By the namespace that they select in, and a label that all they select has, if there is one.
+        self._by_label: Index[tuple[str, Label | None]] = Index()
+
+    def track(self, key: Key, obj: Resource | None) -> None:
+        kind, ref = self._view.kind, self._ref
+        self._by_name.file(key, keys_of(kind, ref.names(obj), key.namespace) if obj and ref.names else ())
+        self._by_label.file(key, ())
+        self._selectors.pop(key, None)
+        if obj and ref.labels and (labels := ref.labels(obj)) is not None:
+            selector = self._selectors[key] = Selector.parse(labels)
+            where = key.namespace if kind.namespaced else ""
+            choices: list[list[tuple[str, Label | None]]] = [
+                [(where, each) for each in need] for need in selector.needs
             ]
-            for primary in {each for place in places for each in self._selecting.find(place)}:
-                if any(of == kind and selector.matches(labels) for of, selector in self._selectors[primary]):
-                    concerned.add(primary)
-        for primary in concerned:
-            self._trigger(primary, Change((kind, key), old, new), False)
+            self._by_label.file(key, min(choices, key=self._by_label.count, default=[(where, None)]))
 
-    def _mapped_changed(self, mapper: Mapper, key: Key, old: Entry | None, new: Entry | None) -> None:
+    def _concerned(self, key: Key, old: Entry | None, new: Entry | None) -> Iterable[tuple[Key, bool]]:
+        concerned = set(self._by_name.find(key))
+        for labels in [entry.labels for entry in (old, new) if entry] if self._selectors else ():
+            places = [(where, label) for where in {"", key.namespace} for label in (None, *labels_in(labels))]
+            candidates = {each for place in places for each in self._by_label.find(place)}
+            concerned.update(each for each in candidates if self._selectors[each].matches(labels))
+        return [(primary, False) for primary in concerned]
+
+
+class Mapped(_Watched):
+    def __init__(self, view: View, primary: Kind, mapper: Mapper) -> None:
+        super().__init__(view)
+        self._primary = primary
+        self._mapper = mapper
+
+    def _concerned(self, key: Key, old: Entry | None, new: Entry | None) -> Iterable[tuple[Key, bool]]:
         for entry in filter(None, (old, new)):
             try:
-                names = mapper.names(decode(mapper.kind, entry.raw))
-                primaries = keys_of(self._declared.kind, names, key.namespace)
+                names = self._mapper.names(decode(self._mapper.kind, entry.raw))
+                primaries = keys_of(self._primary, names, key.namespace)
             except Exception as error:
-                ObjectLog(kind=mapper.kind.__name__, **key._asdict()).error(
+                ObjectLog(kind=self._mapper.kind.__name__, **key._asdict()).error(
                     "Its watch function failed, so this change waits for the next resync: %s", describe(error)
                 )
             else:
-                for primary in primaries:
-                    self._trigger(primary, Change((kind_of(mapper.kind), key), old, new), False)
+                yield from ((primary, False) for primary in primaries)

@@ -1,10 +1,15 @@
 """What a pass changed in a status, in a form that can be replayed on any later version of it."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from standfast.client.patches import replay
-from standfast.kinds.base.wire import Json
+from standfast.kinds.base.model import Model
+from standfast.kinds.base.resource import Resource
+from standfast.kinds.base.wire import Json, decode, plain
+from standfast.reconcile.fields import ABSENT, value_at
 from standfast.support.redaction import as_message, as_reason
 
 _LONGEST_MESSAGE = 32768
@@ -75,6 +80,40 @@ class StatusEdit:
                 )
                 merged[type_] = condition | {"lastTransitionTime": since or timestamp}
         return list(merged.values())
+
+
+class Assignments:
+    """The fields that a handler assigns after it has written its own object through `ctx.client`.
+
+    Setting one back to what it was when the pass began would otherwise pass for no edit.
+    """
+
+    def __init__(self, last_write: Callable[[], bytes | None]) -> None:
+        self._last_write = last_write
+        self._assigned: dict[tuple[int, str], tuple[object, bytes]] = {}  # with the object as written by then
+
+    def note(self, model: object, name: str) -> None:
+        if written := self._last_write():
+            self._assigned[id(model), name] = (model, written)
+
+    def status_before(self, obj: Resource, found: Json) -> Json:
+        """What the handler's edits start from: the status that it `found`, or else its own later write."""
+        if not self._assigned:
+            return found
+        read = functools.cache(lambda raw: {"status": plain(getattr(decode(type(obj), raw), "status", None))})
+
+        def start_of(model: Any, before: Json, path: tuple[str, ...]) -> Json:
+            before = dict(before)
+            for name, wire_name in zip(model.__struct_fields__, model.__struct_encode_fields__, strict=True):
+                if assigned := self._assigned.get((id(model), name)):
+                    before.pop(wire_name, None)
+                    if (written := value_at(read(assigned[1]), (*path, wire_name))) is not ABSENT:
+                        before[wire_name] = written
+                elif isinstance(part := getattr(model, name), Model) and wire_name in before:
+                    before[wire_name] = start_of(part, before[wire_name], (*path, wire_name))
+            return before
+
+        return start_of(obj, {"status": found}, ()).get("status") or {}
 
 
 def _by_type(status: Json) -> dict[str, Json]:

@@ -1,37 +1,119 @@
-"""What all passes and tasks of one term share."""
+"""What lives as long as one term: the fenced client, the queues, the passes and the tasks."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+import asyncio
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Callable, Sequence
 
-from standfast.cache.view import View
 from standfast.client.address import Key
-from standfast.client.api import Api
+from standfast.client.api import Written
 from standfast.client.errors import NotFound
 from standfast.client.events import EventRecorder
-from standfast.client.openapi import Schemas
 from standfast.kinds.base.kind import Kind
-from standfast.leadership.term import Term
+from standfast.leadership.stop import Stop
+from standfast.leadership.term import Term, Threads, current_threads
+from standfast.reconcile.cluster import Cluster
+from standfast.reconcile.context import TaskContext
+from standfast.reconcile.controller import Controller
+from standfast.reconcile.declaration import Job
+from standfast.reconcile.outcomes import verdict_on
+from standfast.reconcile.own_writes import current_writes
+from standfast.reconcile.user_code import call_in_own_task, is_being_cancelled
+from standfast.support.backoff import backoff
+from standfast.support.logs import ObjectLog
+from standfast.support.signatures import signature_of
+from standfast.support.waiting import first_of, uninterrupted
+
+log = logging.getLogger("standfast")
+
+_LONGEST_PAUSE = 60.0
 
 
-@dataclass(frozen=True)
-class Runtime:
-    api: Api  # fenced, and its writes enter the cache
-    term: Term
-    events: EventRecorder
-    primaries: Mapping[Kind, View]  # narrowed by labels
-    related: Mapping[Kind, View]  # whole
-    finalizer: str
-    state: object
-    inherited_labels: tuple[str, ...] = ()  # which children get from their owner
-    split_kinds: Collection[Kind] = ()  # cached only where they have those labels
+class Tenure:
+    def __init__(self, cluster: Cluster, term: Term, identity: str, stop: Stop) -> None:
+        self.cluster = cluster
+        self.term = term
+        self.api = dataclasses.replace(cluster.api, gate=term.fence, after_write=self._after_write)
+        quiet = dataclasses.replace(self.api, after_write=cluster.cache.record)  # an Event is no pass's work
+        self.events = EventRecorder(quiet, f"standfast.dev/{self.api.field_manager}", identity)
+        self._stop = stop
+        self._controllers = [Controller(self, each) for each in cluster.kinds.values()]
+        self._tasks: list[asyncio.Task[None]] = []
 
-    @cached_property
-    def schemas(self) -> Schemas:
-        return Schemas(self.api)
+    async def run(self, jobs: Sequence[Job], on_start: Callable[[], None]) -> None:
+        """Returns after a stop or a loss, once every pass and task has ended."""
+        try:
+            with contextlib.ExitStack() as taking_work:
+                for controller in self._controllers:
+                    taking_work.enter_context(controller.collecting())
+                await first_of(self._start(jobs, on_start), self.term.ending())
+        except BaseException:
+            self._stop.request()
+            raise
+        finally:
+            await uninterrupted(self._drain())
+
+    async def _start(self, jobs: Sequence[Job], on_start: Callable[[], None]) -> None:
+        # Only the server can tell: after a restore of etcd, the last leader's cache is as wrong as ours.
+        await self.cluster.cache.catch_up()
+        log.info("Leading.", extra={"term": self.term.token})
+        for controller in self._controllers:
+            controller.start()
+        for job in jobs:
+            name = getattr(job, "__name__", "task")
+            self._tasks.append(asyncio.create_task(self._keep_running(job, name), name=f"task {name}"))
+        on_start()
+        await asyncio.Future()
+
+    async def _drain(self) -> None:
+        """Passes may finish within the grace period, unless the lock is lost."""
+        passes = [each for controller in self._controllers for each in controller.passes]
+        work = [*passes, *self._tasks]
+        for task in self._tasks:
+            task.cancel()
+        if work and not self.term.lost.is_set():
+            if passes:
+                log.info("Waiting for %d running pass(es) to finish.", len(passes))
+            grace = max(self._stop.cancel_at - self.api.clock.now(), 0.01)
+            await first_of(asyncio.wait(work, timeout=grace), self.term.lost.wait())
+        for task in work:
+            task.cancel()
+
+        def stuck() -> str:
+            return f"work will not end ({', '.join(task.get_name() for task in work if not task.done())})."
+
+        if work:
+            await self.term.outwait(lambda: asyncio.wait(work), stuck)
+
+    async def _keep_running(self, job: Job, name: str) -> None:
+        """Until it returns. A job that raises is started again."""
+        job_log, now, threads, failures = ObjectLog(task=name), self.api.clock.now, Threads(), 0
+        arguments = [TaskContext(self, job_log)] if signature_of(job).parameters else []
+        current_threads.set(threads)
+        while self.term.fence.is_open:
+            began = now()
+            try:
+                await call_in_own_task(job, *arguments)
+                return
+            except BaseException as error:
+                if is_being_cancelled() or not self.term.fence.is_open:
+                    return
+                failures = 1 if now() - began > _LONGEST_PAUSE else failures + 1
+                pause, verdict = backoff(failures, first=0.25, limit=_LONGEST_PAUSE), verdict_on(error)
+                job_log.error(
+                    "%s. Starting it again in %gs.", verdict.message.rstrip("."), pause, exc_info=verdict.bug
+                )
+            await asyncio.sleep(pause)
+            await threads.ended()
 
     async def read_live(self, kind: Kind, key: Key) -> bytes | None:
         try:
             return await self.api.get(kind, key)
         except NotFound:
             return None
+
+    def _after_write(self, written: Written) -> None:
+        if writes := current_writes.get():
+            writes.wrote(*written)
+        self.cluster.cache.record(written)

@@ -1,7 +1,8 @@
 """Calling handlers and tasks, and telling their failures from a cancellation of ours."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -56,7 +57,7 @@ class TimeLimit:
                 verdict.set_result(False)
 
 
-async def call_apart(
+async def call_in_own_task(
     function: Callable[..., Awaitable[object]], *arguments: object, limit: TimeLimit | None = None
 ) -> None:
     """Awaits the call in a task of its own, so that it can neither fake nor swallow a cancellation.
@@ -81,15 +82,25 @@ async def call_apart(
         raise error
 
 
-def contain_exits() -> None:
-    """From now on, `sys.exit()` in a task that user code starts on this loop fails only that task."""
+@contextlib.contextmanager
+def containing_exits() -> Iterator[None]:
+    """Within it, `sys.exit()` in a task that user code starts on this loop fails only that task."""
     loop = asyncio.get_running_loop()
-    if not isinstance(previous := loop.get_task_factory(), _TaskFactory):
-        loop.set_task_factory(_TaskFactory(previous))
+    factory = found if isinstance(found := loop.get_task_factory(), _TaskFactory) else _TaskFactory(found)
+    loop.set_task_factory(factory)
+    factory.users += 1
+    try:
+        yield
+    finally:
+        factory.users -= 1
+        if not factory.users and loop.get_task_factory() is factory:
+            loop.set_task_factory(factory.previous)
 
 
 class _TaskFactory:
     def __init__(self, previous: Callable[..., asyncio.Future[Any]] | None) -> None:
+        self.previous = previous
+        self.users = 0
         self._make = previous or (lambda loop, work, **options: asyncio.Task(work, loop=loop, **options))
 
     def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Future[Any]:

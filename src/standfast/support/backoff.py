@@ -1,6 +1,8 @@
 """Growing pauses between retries."""
 
-import random
+from random import Random
+
+_RANDOM = Random()
 
 
 def backoff(failures: int, *, first: float, limit: float) -> float:
@@ -8,6 +10,6 @@ def backoff(failures: int, *, first: float, limit: float) -> float:
     return min(limit, first * 2.0 ** min(failures - 1, 32))
 
 
-def jittered(pause: float) -> float:
+def jittered(pause: float, rng: Random = _RANDOM) -> float:
     """Keeps replicas that failed together from retrying together."""
-    return pause * random.uniform(0.75, 1.25)
+    return pause * rng.uniform(0.75, 1.25)

@@ -2,13 +2,20 @@
 
 import math
 import re
+import sys
 import time
 from datetime import UTC, datetime
+from typing import Protocol, cast
 
 from standfast.support.errors import UsageError
 
 # CLOCK_MONOTONIC stands still while a Linux machine is suspended; a lock's deadline must not.
 _CLOCK: int = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+class Clock(Protocol):
+    def now(self) -> float: ...
+    def wall_time(self) -> datetime: ...
 
 
 def now() -> float:
@@ -19,6 +26,8 @@ def now() -> float:
 def wall_time() -> datetime:
     return datetime.now(UTC)
 
+
+SYSTEM_CLOCK = cast(Clock, sys.modules[__name__])
 
 # No earlier than this process's start, and as soon after it as we can tell.
 STARTED_AT = wall_time()

@@ -1,4 +1,4 @@
-"""The one owner of the signals that stop the process, and the one place where it is ended at once."""
+"""The one owner of the process's signals, and the one place where the process is ended at once."""
 
 import asyncio
 import contextlib
@@ -8,14 +8,20 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextvars import ContextVar
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from standfast.support import clock
 
 log = logging.getLogger("standfast")
+
+STOPPING = (signal.SIGTERM, signal.SIGINT)
+# GNU timeout signals its child and then its whole group, and wrappers pass on what a terminal sent to both.
+ECHO_SECONDS = 0.25
+
+_Handler = Callable[[int, FrameType | None], object]
 
 
 def exit_now(reason: str, status: int = 1) -> NoReturn:
@@ -35,134 +41,103 @@ def exit_now(reason: str, status: int = 1) -> NoReturn:
         os._exit(status)
 
 
-# GNU timeout signals its child and then its whole group, and wrappers pass on what a terminal sent to both.
-ECHO_SECONDS = 0.25
+def exit_after(seconds: float, reason: str, status: int = 1) -> threading.Timer:
+    timer = threading.Timer(seconds, exit_now, [reason, status])
+    timer.daemon = True
+    timer.start()
+    return timer
 
 
-class Echoes:
+class _Signals:
     def __init__(self) -> None:
-        self._number, self._at = 0, -math.inf
+        self._last = (0, -math.inf)
+        self._graces: dict[Callable[[], None], float] = {}  # of the open blocks, by what stops each
+        self._is_inside_block: ContextVar[bool] = ContextVar("is_inside_block", default=False)
+        self._replaced: dict[
+            signal.Signals, tuple[Any, Any]
+        ] = {}  # for those blocks: ours, and the program's
+        self._overdue: threading.Timer | None = None  # set by SIGTERM
+        self._exit_status = 0
+        # A forked child holds no lock, and `multiprocessing` ends its workers with SIGTERM.
+        os.register_at_fork(after_in_child=self._give_back)
 
-    def is_echo(self, number: int) -> bool:
-        """To be asked once for each signal that arrives."""
-        if number == self._number and clock.now() - self._at < ECHO_SECONDS:
-            return True
-        self._number, self._at = number, clock.now()
-        return False
+    def handle(self, numbers: Iterable[signal.Signals], handler: Callable[[signal.Signals], object]) -> None:
+        """For a command of ours. Unlike an event loop's handlers, it also runs while that loop is blocked."""
+        for number in numbers:
+            signal.signal(number, self._without_echoes(lambda number, _: handler(signal.Signals(number))))
 
+    def interrupt(self) -> None:
+        """Has SIGTERM and SIGINT raise `KeyboardInterrupt`, but no echo cut the unwinding short."""
+        self.handle(STOPPING, lambda number: signal.default_int_handler(number, None))
 
-def interrupt_on_signals() -> None:
-    """Has SIGTERM and SIGINT raise `KeyboardInterrupt`, but no echo cut the unwinding short."""
-    echoes = Echoes()
+    @contextlib.asynccontextmanager
+    async def exiting_after(self, stop: Callable[[], None], grace: float) -> AsyncIterator[None]:
+        """For a block in someone else's program, which SIGTERM would end on the spot with every lock held.
 
-    def interrupt(number: int, _: object) -> None:
-        if not echoes.is_echo(number):
-            raise KeyboardInterrupt
+        Unless the program handles that signal itself, it calls `stop`. The last block's end is the exit.
+        """
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        self._borrow()
+        self._graces[stop] = grace
+        if self._overdue:
+            stop()
+        inside = self._is_inside_block.set(True)
+        try:
+            yield
+        except Exception:
+            if not self._overdue:
+                raise
+            log.exception("The stop on SIGTERM failed.")  # no code after the block will run to hear of it
+            self._exit_status = 1
+        finally:
+            self._is_inside_block.reset(inside)
+            del self._graces[stop]
+            if not self._graces and self._overdue:
+                self._overdue.cancel()
+                # From the loop itself: an exit that leaves a task is logged as that task's failure.
+                asyncio.get_running_loop().call_soon(sys.exit, self._exit_status)
+            elif not self._graces:
+                self._give_back()
+        if self._overdue:  # the code after the block must not run while others are still releasing
+            if self._is_inside_block.get():
+                raise asyncio.CancelledError
+            await asyncio.Future()
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, interrupt)
+    def _borrow(self) -> None:
+        wanted = (
+            {signal.SIGTERM: self._on_sigterm} if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL else {}
+        )
+        # `asyncio.run` cancels on a first SIGINT, and takes a second as leave to abandon the release.
+        if callable(on_sigint := signal.getsignal(signal.SIGINT)) and not self._graces:
+            wanted[signal.SIGINT] = on_sigint
+        for number, handler in wanted.items():
+            ours = self._without_echoes(handler)
+            self._replaced[number] = (ours, signal.signal(number, ours))
 
+    def _give_back(self) -> None:
+        while self._replaced:
+            number, (ours, theirs) = self._replaced.popitem()
+            if signal.getsignal(number) is ours:
+                signal.signal(number, theirs)
 
-log = logging.getLogger("standfast.leadership")
+    def _on_sigterm(self, *_: Any) -> None:
+        if self._overdue:
+            exit_now("Exiting at once on a second signal. The lock will expire.")
+        reason = "Exiting: work outlasted the grace period. The lock will expire."
+        self._overdue = exit_after(max(self._graces.values(), default=0), reason)
+        for stop in self._graces:
+            stop()
 
-_graces: dict[Callable[[], None], float] = {}  # of the blocks that are open, by what stops each
-_is_inside_block: ContextVar[bool] = ContextVar("is_inside_block", default=False)
-_overdue: threading.Timer | None = None  # set by the signal
-_exit_status = 0
-_echoes = Echoes()
-_sigint_blocks = 0
-_sigint_handler: Callable[[int, FrameType | None], object] = signal.default_int_handler
+    def _without_echoes(self, handler: _Handler) -> _Handler:
+        def on_signal(number: int, frame: FrameType | None) -> None:
+            last, at = self._last
+            if number != last or number not in STOPPING or clock.now() - at >= ECHO_SECONDS:
+                self._last = (number, clock.now())
+                handler(number, frame)
 
-
-@contextlib.contextmanager
-def stopping(stop: Callable[[], None], grace: float) -> Iterator[None]:
-    """Has SIGTERM call `stop`, unless the program handles that signal itself."""
-    global _exit_status
-    if not _is_main_thread() or signal.getsignal(signal.SIGTERM) not in (signal.SIG_DFL, _on_sigterm):
-        yield
-        return
-    loop = asyncio.get_running_loop()
-
-    def stop_soon() -> None:
-        loop.call_soon_threadsafe(stop)
-
-    _graces[stop_soon] = grace
-    signal.signal(signal.SIGTERM, _on_sigterm)
-    if _overdue:
-        stop_soon()
-    inside = _is_inside_block.set(True)
-    try:
-        yield
-    except Exception:
-        if not _overdue:
-            raise
-        log.exception("The stop on SIGTERM failed.")  # no code after the block will run to hear of it
-        _exit_status = 1
-    finally:
-        _is_inside_block.reset(inside)
-        del _graces[stop_soon]
-        if not _graces and _overdue:
-            _overdue.cancel()
-            # From the loop itself: an exit that leaves a task is logged as that task's failure.
-            loop.call_soon(sys.exit, _exit_status)
-        elif not _graces:
-            _restore_default()
-
-
-@contextlib.contextmanager
-def ignoring_sigint_echoes() -> Iterator[None]:
-    """`asyncio.run` cancels on a first SIGINT, and takes a second as leave to abandon the release."""
-    global _sigint_blocks, _sigint_handler
-    if not _is_main_thread():
-        yield
-        return
-    if callable(handler := signal.getsignal(signal.SIGINT)) and not _sigint_blocks:
-        _sigint_handler = handler
-        signal.signal(signal.SIGINT, _on_sigint)
-    _sigint_blocks += 1
-    try:
-        yield
-    finally:
-        _sigint_blocks -= 1
-        if not _sigint_blocks and signal.getsignal(signal.SIGINT) is _on_sigint:
-            signal.signal(signal.SIGINT, _sigint_handler)
-
-
-def _on_sigint(number: int, frame: FrameType | None) -> None:
-    if not _echoes.is_echo(number):
-        _sigint_handler(number, frame)
+        return on_signal
 
 
-async def exit_if_received() -> None:
-    """Keeps the code after a block from running while other blocks are still releasing."""
-    if _overdue and _is_main_thread():
-        if _is_inside_block.get():
-            raise asyncio.CancelledError  # the block around it has yet to release
-        await asyncio.Future()
-
-
-def _on_sigterm(number: int, _: object) -> None:
-    global _overdue
-    if _echoes.is_echo(number):
-        return
-    if _overdue:
-        exit_now("Exiting at once on a second signal. The lock will expire.")
-    reason = "Exiting: work outlasted the grace period. The lock will expire."
-    _overdue = threading.Timer(max(_graces.values(), default=0), exit_now, [reason])
-    _overdue.daemon = True
-    _overdue.start()
-    for stop in _graces:
-        stop()
-
-
-def _restore_default() -> None:
-    if signal.getsignal(signal.SIGTERM) is _on_sigterm:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
-# A forked child holds no lock, and `multiprocessing` ends its workers with SIGTERM.
-os.register_at_fork(after_in_child=_restore_default)
-
-
-def _is_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+SIGNALS = _Signals()

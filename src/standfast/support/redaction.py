@@ -15,32 +15,41 @@ SHORTEST = 6
 _MOST_CHARACTERS = 4_000_000
 _MOST_VALUES = 4096
 
-_lock = threading.RLock()
-_spellings: OrderedDict[bytes, set[str]] = OrderedDict()
-_characters = 0
+
+class _Secrets:
+    """Past a fixed budget, those that were unused for longest are forgotten."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._spellings: OrderedDict[bytes, set[str]] = OrderedDict()
+        self._characters = 0
+
+    def note(self, raw: bytes) -> None:
+        with self._lock:
+            if raw in self._spellings:
+                self._spellings.move_to_end(raw)
+                return
+            self._spellings[raw] = _spell(raw)
+            self._characters += len(raw)
+            while len(self._spellings) > _MOST_VALUES or self._characters > _MOST_CHARACTERS:
+                self._characters -= len(self._spellings.popitem(last=False)[0])
+
+    def found_in(self, text: str) -> list[str]:
+        with self._lock:
+            known = list(self._spellings.values())
+        return [spelling for spellings in known for spelling in spellings if spelling in text]
+
+
+_secrets = _Secrets()  # one for the process, since so is the log
 
 
 def note_secret(value: str | bytes) -> None:
-    """Marks a value as secret. Past a fixed budget, those unused for longest are forgotten."""
-    global _characters
-    raw = value.encode(errors="replace") if isinstance(value, str) else bytes(value)
-    if len(raw) < SHORTEST:
-        return
-    with _lock:
-        if raw in _spellings:
-            _spellings.move_to_end(raw)
-            return
-        _spellings[raw] = _spell(raw)
-        _characters += len(raw)
-        while len(_spellings) > _MOST_VALUES or _characters > _MOST_CHARACTERS:
-            _characters -= len(_spellings.popitem(last=False)[0])
+    if len(raw := value.encode(errors="replace") if isinstance(value, str) else bytes(value)) >= SHORTEST:
+        _secrets.note(raw)
 
 
 def redact(text: str, *, spare: Callable[[str], object] = lambda spelling: False) -> str:
-    with _lock:
-        known = list(_spellings.values())
-    found = [spelling for spellings in known for spelling in spellings if spelling in text]
-    for spelling in sorted(found, key=len, reverse=True):
+    for spelling in sorted(_secrets.found_in(text), key=len, reverse=True):
         if not spare(spelling):
             text = text.replace(spelling, MASK)
     return text

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import contextvars
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
 
-class Pulse:
+class Notifier:
     """Lets tasks wait for a condition, which is looked at again on each `notify`."""
 
     def __init__(self) -> None:
@@ -55,14 +55,37 @@ async def first_of(*work: Coroutine[Any, Any, object]) -> None:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
 
 
-async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
-    """Holds a cancellation back until `work`, which must have its own deadline, has ended."""
-    task = asyncio.create_task(work)
+@contextlib.asynccontextmanager
+async def cancelled_by(event: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+    """Cancels the block when `event` returns, and then goes on after it."""
+    interrupt = asyncio.timeout(None)
+
+    async def wait() -> None:
+        await event
+        interrupt.reschedule(0)
+
     try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await task
-        raise
+        async with interrupt, running(wait()):
+            yield
+    except TimeoutError:
+        if not interrupt.expired():
+            raise
+    finally:
+        event.close()  # it never began if the block ended at once
+
+
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """Holds cancellations back until `work`, which must have its own deadline, has ended."""
+    task, cancelled = asyncio.ensure_future(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    result = task.result()
+    if cancelled:
+        raise cancelled
+    return result
 
 
 class SideLoop:

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from standfast.client.http.connection import Connection
 from standfast.client.http.route import Route
 from standfast.support import clock
-from standfast.support.waiting import Pulse
+from standfast.support.waiting import Notifier
 
 _LAST_CHANCE = 2.0  # a request on a healthy connection is mostly answered by then
 _LONGEST_IDLE = 15.0  # load balancers forget idle connections, often without a word
 _TIME_TO_CLOSE = 1.0
 
 
-class Siblings:
+class ConnectionGroup:
     """Connections that share a client certificate, and that lose our trust together."""
 
     def __init__(self, pool: "ConnectionPool", tls: ssl.SSLContext | None) -> None:
@@ -62,26 +62,26 @@ class ConnectionPool:
         self.is_closed = False
         self._route = route
         self._open: set[Connection] = set()
-        self._current = Siblings(self, None)
+        self._current = ConnectionGroup(self, None)
         self._movable: set[asyncio.Timeout] = set()
-        self._closing = Pulse()
+        self._closing = Notifier()
 
     @contextlib.contextmanager
     def attempt(
         self, tls: ssl.SSLContext | None, timer: asyncio.Timeout | None = None, *, may_move: bool = False
-    ) -> Iterator[Siblings]:
+    ) -> Iterator[ConnectionGroup]:
         """`may_move` is for an attempt that can be made again on a new connection: see `distrust_all`."""
         if tls is not self._current.tls or self._current.is_retired:
             self._current.retire()  # open connections still carry the previous client certificate
-            self._current = Siblings(self, tls)
-        siblings = self._current
+            self._current = ConnectionGroup(self, tls)
+        group = self._current
         if timer and may_move:
             self._movable.add(timer)
         try:
-            yield siblings
+            yield group
         except (TimeoutError, asyncio.CancelledError) as error:
             if isinstance(error, TimeoutError) or (timer and timer.expired()):
-                siblings.retire()  # where one went silent, the idle ones probably have too
+                group.retire()  # where one went silent, the idle ones probably have too
             raise
         finally:
             self._movable.discard(timer)

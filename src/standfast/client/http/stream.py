@@ -11,7 +11,7 @@ from standfast.client.http.connection import Connection
 from standfast.client.http.pool import ConnectionPool
 from standfast.client.http.request import Request
 from standfast.support import clock
-from standfast.support.waiting import Pulse
+from standfast.support.waiting import Notifier
 
 _PERIOD = 10.0
 _LEAST_PATIENCE = 3.0
@@ -30,7 +30,7 @@ class Heartbeat:
         message: Callable[[Credentials, Request], bytes],
     ) -> None:
         self.missed_at = -math.inf
-        self.misses = Pulse()
+        self.misses = Notifier()
         self._pool = pool
         self._authenticator = authenticator
         self._message = message

@@ -15,7 +15,7 @@ from standfast.client.config.auth import Credentials, CredentialsError
 from standfast.client.config.loading import ClusterConfig
 from standfast.client.errors import ApiError, Forbidden, Refusal, Unavailable
 from standfast.client.http.connection import AnswerHeaders, Connection
-from standfast.client.http.pool import ConnectionPool, Siblings
+from standfast.client.http.pool import ConnectionGroup, ConnectionPool
 from standfast.client.http.redirects import REDIRECTS, Hop, next_hop
 from standfast.client.http.request import Request
 from standfast.client.http.route import ProxyFailure, ProxyRefusal, Route
@@ -163,7 +163,7 @@ class Transport:
         async with asyncio.timeout(request.timeout) as timer:
             with pool.attempt(credentials.tls, timer, may_move=True):
                 # On a new connection: an idle one may have died along with the stream that this replaces.
-                apart = Siblings(pool, credentials.tls)
+                apart = ConnectionGroup(pool, credentials.tls)
                 apart.retire()
                 connection = await self._ask(pool, apart, credentials, request, None, is_streamed=True)
                 self._note(request, connection.status, connection.headers)
@@ -184,7 +184,7 @@ class Transport:
     async def _ask(
         self,
         pool: ConnectionPool,
-        connections: Siblings,
+        connections: ConnectionGroup,
         credentials: Credentials,
         request: Request,
         silence: float | None,

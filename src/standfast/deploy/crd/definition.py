@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from standfast.deploy.crd.schemas import schema_of
-from standfast.kinds.base.groups import BUILT_IN_GROUPS
 from standfast.kinds.base.resource import Resource, Status, kind_of, part_type
 from standfast.kinds.base.wire import Json
+from standfast.kinds.groups import BUILT_IN_GROUPS
 from standfast.operator.declarations import Declarations
 from standfast.operator.webhooks.conversion import CONVERT_PATH, versions_of
 from standfast.support.errors import UsageError

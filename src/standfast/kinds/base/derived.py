@@ -6,9 +6,9 @@ import importlib.util
 import re
 import types
 
-from standfast.kinds.base.groups import BUILT_IN_GROUPS
 from standfast.kinds.base.kind import Caching
 from standfast.kinds.base.resource import Resource, kind_of
+from standfast.kinds.groups import BUILT_IN_GROUPS
 from standfast.support.errors import UsageError
 
 

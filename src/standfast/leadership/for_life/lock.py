@@ -25,7 +25,7 @@ from standfast.leadership.for_life.rules import (
 from standfast.leadership.for_life.store import clear, examine, read
 from standfast.leadership.lock import Grant, Lost, Timing
 from standfast.leadership.pods import POD, finished_phase
-from standfast.leadership.wakeups import Nudges
+from standfast.leadership.watches import LockWatches
 from standfast.support import clock
 from standfast.support.errors import StandfastError, UsageError
 from standfast.support.waiting import uninterrupted
@@ -59,13 +59,14 @@ class Predecessor:
             if me not in owners_of(last):
                 finding = await examine(self._api, last)
                 if finding.state is State.DOUBTFUL or finding.is_collected_early or self._is_collected_early:
-                    self._former, self.stops_by = last, clock.now() + self._patience
+                    self._former, self.stops_by = last, self._api.clock.now() + self._patience
             self._is_collected_early = False
         self._current = lock
 
     async def may_still_lead(self) -> bool:
         if self._former and (
-            clock.now() >= self.stops_by or (await examine(self._api, self._former)).state is State.STALE
+            self._api.clock.now() >= self.stops_by
+            or (await examine(self._api, self._former)).state is State.STALE
         ):
             self._former = None
         return self._former is not None
@@ -82,7 +83,7 @@ class ForLifeLock:
         self._identity = identity
         self._timing = timing
         self._pod = Key(key.namespace, pod_name)
-        self._nudges = Nudges(api)
+        self._watches = LockWatches(api)
         self._predecessor = Predecessor(self._api, timing.lease_duration)
         self._events = EventRecorder(api, "standfast.dev/election", identity)
         self._posts: set[asyncio.Task[None]] = set()
@@ -94,7 +95,7 @@ class ForLifeLock:
         self._announced = ""
 
     async def acquire(self) -> Grant:
-        self._nudges.watch(CONFIG_MAP, [self._key], lambda _: None)
+        self._watches.watch(CONFIG_MAP, [self._key], lambda _: None)
         while True:
             try:
                 if grant := await self._try():
@@ -105,11 +106,11 @@ class ForLifeLock:
     async def hold(self) -> Lost:
         """Nothing is renewed, but the fence stays open only while reads keep confirming the lock."""
         fence, timing = self._fence or Fence(0), self._timing
-        self._nudges.watch(POD, [], lambda _: None)
+        self._watches.watch(POD, [], lambda _: None)
         pause = timing.retry_period
         while True:
-            await self._nudges.wait(min(pause, fence.deadline - clock.now()))
-            sent_at = clock.now()
+            await self._watches.wait(min(pause, fence.deadline - self._api.clock.now()))
+            sent_at = self._api.clock.now()
             if sent_at >= fence.deadline:
                 break
             api = dataclasses.replace(
@@ -133,7 +134,7 @@ class ForLifeLock:
         return Lost(reason, self._confirmed_at + timing.stop_deadline)
 
     async def release(self) -> None:
-        give_up = clock.now() + self._timing.request_timeout
+        give_up = self._api.clock.now() + self._timing.request_timeout
         while self._has_claimed:
             try:
                 lock = await read(self._api, CONFIG_MAP, self._key)
@@ -146,7 +147,7 @@ class ForLifeLock:
             except ApiError as error:
                 cause = str(error)
                 await asyncio.sleep(self._timing.retry_period / 4)
-            if clock.now() >= give_up:
+            if self._api.clock.now() >= give_up:
                 raise StandfastError(
                     f"The lock {self._key} was not released, and stays with this Pod. {cause}"
                 )
@@ -155,7 +156,7 @@ class ForLifeLock:
         """It stays with the Pod."""
 
     async def close(self) -> None:
-        await self._nudges.close()
+        await self._watches.close()
         await asyncio.gather(*self._posts)
         await self._api.transport.close()
 
@@ -169,7 +170,7 @@ class ForLifeLock:
             grant = await uninterrupted(self._claim(new_lock(*self._key, me)))
             return None if must_wait else grant
         owners = [*owners_of(lock), *self._predecessor.owners]
-        self._nudges.watch(
+        self._watches.watch(
             POD, [Key(self._key.namespace, name) for name, _ in owners], self._predecessor.saw_pod
         )
         finding = await examine(self._api, lock)
@@ -197,7 +198,9 @@ class ForLifeLock:
             self._say(
                 f"Took the lock {self._key}, and waiting for the Pod {former} to stop.", is_problem=False
             )
-            await self._nudges.wait(min(self._timing.retry_period, self._predecessor.stops_by - clock.now()))
+            await self._watches.wait(
+                min(self._timing.retry_period, self._predecessor.stops_by - self._api.clock.now())
+            )
         else:
             return await uninterrupted(self._claim(lock))
         return None
@@ -216,14 +219,14 @@ class ForLifeLock:
 
     async def _claim(self, lock: Json) -> Grant | None:
         write = self._api.replace if "uid" in lock["metadata"] else self._api.create
-        manifest = claimed(lock, self._identity, clock.format_micro_time(clock.wall_time()))
-        sent_at, self._has_claimed = clock.now(), True
+        manifest = claimed(lock, self._identity, clock.format_micro_time(self._api.clock.wall_time()))
+        sent_at, self._has_claimed = self._api.clock.now(), True
         try:
             metadata = parse(await write(CONFIG_MAP, self._key, manifest))["metadata"]
         except (AlreadyExists, Conflict):
             return None
         self._held_uid, self._confirmed_at = metadata["uid"], sent_at
-        self._fence = Fence(sent_at + self._timing.renew_deadline, after=self._fence)
+        self._fence = Fence(sent_at + self._timing.renew_deadline, now=self._api.clock.now, after=self._fence)
         self.problem, self._announced = None, ""
         return Grant(int(metadata["resourceVersion"]), self._fence)
 
@@ -241,7 +244,7 @@ class ForLifeLock:
 
     async def _wait(self, why: str, *, is_problem: bool = False) -> None:
         self._say(why, is_problem=is_problem)
-        await self._nudges.wait(self._timing.retry_period)  # the time limit is for a watch that is dead
+        await self._watches.wait(self._timing.retry_period)  # the time limit is for a watch that is dead
 
     def _say(self, text: str, *, is_problem: bool) -> None:
         self.problem = text if is_problem else None

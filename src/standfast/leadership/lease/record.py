@@ -9,12 +9,12 @@ import msgspec
 
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json
-from standfast.leadership.pods import MOST_CLOCK_STEP, Home
+from standfast.leadership.pods import MOST_CLOCK_STEP, HolderPod
 from standfast.support.clock import format_micro_time, parse_time
 
 LEASE = Kind("coordination.k8s.io", "v1", "Lease", "leases")
 HANDOVER_ANNOTATION = "standfast.dev/handover"  # which the first release leaves, and reads
-HOME_ANNOTATION = "standfast.dev/holder-pod"
+HOLDER_POD_ANNOTATION = "standfast.dev/holder-pod"
 
 # The API server refuses a Lease that exceeds one of these.
 _MOST_TRANSITIONS = 2**31 - 1
@@ -55,18 +55,20 @@ class Record:
         )
 
     @property
-    def home(self) -> Home | None:
+    def holder_pod(self) -> HolderPod | None:
         """The holder's Pod, if it has named one. client-go leaves its predecessor's note in place."""
         try:
-            home = msgspec.json.decode(self.metadata.get("annotations", {})[HOME_ANNOTATION], type=Home)
+            holder_pod = msgspec.json.decode(
+                self.metadata.get("annotations", {})[HOLDER_POD_ANNOTATION], type=HolderPod
+            )
         except (KeyError, msgspec.DecodeError, RecursionError):
             return None
-        return home if home.holder == self.holder and self.renewed else None
+        return holder_pod if holder_pod.holder == self.holder and self.renewed else None
 
     def proof_of_end(self, pod: Json | None) -> str:
         """How `pod` shows that the holder's process has ended, or "" if it does not."""
-        home, renewed = self.home, parse_time(self.renewed)
-        return home.proof_of_end(pod, renewed) if home and pod and renewed else ""
+        holder_pod, renewed = self.holder_pod, parse_time(self.renewed)
+        return holder_pod.proof_of_end(pod, renewed) if holder_pod and pod and renewed else ""
 
 
 def lease_for(
@@ -75,7 +77,7 @@ def lease_for(
     identity: str,
     duration: float,
     wall: datetime,
-    home: Home | None = None,
+    holder_pod: HolderPod | None = None,
 ) -> Json:
     """The Lease to write. It carries the UID and version of `base`, so it lands on nothing else."""
     renewed = parse_time(base.renewed) if base and base.holder == identity else None
@@ -94,9 +96,9 @@ def lease_for(
     metadata = {key: value for key, value in base.metadata.items() if key != "managedFields"} if base else {}
     annotations = metadata["annotations"] = dict(metadata.get("annotations", {}))
     annotations.pop(HANDOVER_ANNOTATION, None)
-    annotations.pop(HOME_ANNOTATION, None)
-    if home and purpose is not Purpose.RELEASE:
-        _note(annotations, HOME_ANNOTATION, msgspec.json.encode(home).decode())
+    annotations.pop(HOLDER_POD_ANNOTATION, None)
+    if holder_pod and purpose is not Purpose.RELEASE:
+        _note(annotations, HOLDER_POD_ANNOTATION, msgspec.json.encode(holder_pod).decode())
     if purpose is Purpose.RENEW and base:
         # The server shows some times that it would not take back.
         spec["acquireTime"] = base.acquired if parse_time(base.acquired) else stamp

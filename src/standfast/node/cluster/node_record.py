@@ -14,7 +14,7 @@ from standfast.node.agent import Agent
 from standfast.node.pods.environment import host_capacity
 from standfast.support import clock
 from standfast.support.errors import UsageError
-from standfast.support.waiting import Pulse
+from standfast.support.waiting import Notifier
 
 log = logging.getLogger("standfast.node")
 
@@ -25,7 +25,7 @@ class Link:
     def __init__(self) -> None:
         self.problem = ""
         self._answers = 0
-        self._changed = Pulse()
+        self._changed = Notifier()
 
     def answered(self) -> None:
         self._answers += 1

@@ -13,7 +13,7 @@ from standfast.node.probes.network import Result
 from standfast.node.probes.schedule import ProbeKind, ProbeState
 from standfast.process import ProcessGroup
 from standfast.support import clock
-from standfast.support.waiting import Pulse, first_of, running
+from standfast.support.waiting import Notifier, first_of, running
 
 _PASSED = {Result.SUCCESS: True, Result.FAILURE: False, Result.ERROR: None}
 _METRIC_LABELS = {True: "successful", False: "failed", None: "unknown"}
@@ -28,7 +28,7 @@ def _on_tick(due: float) -> float:
 class Home(Protocol):
     """A container's Pod, as the container sees it."""
 
-    changed: Pulse
+    changed: Notifier
 
     @property
     def grace(self) -> float: ...

@@ -13,7 +13,7 @@ from standfast.node.pods.container import ContainerLife, timestamp, waiting
 from standfast.node.pods.status import OVERDUE, Progress, Verdict, exit_code, status_of
 from standfast.support import clock
 from standfast.support.logs import ObjectLog
-from standfast.support.waiting import Pulse, first_of, running
+from standfast.support.waiting import Notifier, first_of, running
 
 _DEFAULT_GRACE = 30
 _SHARE_FOR_PUBLISHING = 0.25  # of the time that a Pod has to stop
@@ -23,7 +23,7 @@ class PodLife:
     def __init__(self, host: Host, pod: Pod) -> None:
         self.pod = pod
         self.status = pod.status
-        self.changed = Pulse()
+        self.changed = Notifier()
         self.was_stopped = False
         self._host = host
         self._log = ObjectLog(kind="Pod", namespace=pod.metadata.namespace, name=pod.metadata.name)

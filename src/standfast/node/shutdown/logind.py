@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from standfast.support.errors import StandfastError, require_extra
-from standfast.support.waiting import Pulse
+from standfast.support.waiting import Notifier
 
 if TYPE_CHECKING:
     from dbus_fast import Message
@@ -39,7 +39,7 @@ class Logind:
         self._announcements: deque[bool] = deque()
         self._announced = 0
         self._shutting_down = False
-        self._news = Pulse()
+        self._news = Notifier()
 
     async def connect(self) -> None:
         """May be called again after a loss. A shutdown that began or was cancelled meanwhile is announced."""

@@ -8,7 +8,7 @@ import math
 from standfast.node.agent import Agent
 from standfast.node.shutdown.logind import Logind, LogindUnavailable
 from standfast.node.shutdown.plan import ShutdownPlan
-from standfast.support.waiting import Pulse, first_of, running
+from standfast.support.waiting import Notifier, first_of, running
 
 log = logging.getLogger("standfast.node")
 
@@ -23,7 +23,7 @@ class Shutdown:
         self._logind = Logind() if uses_logind else None
         self._logind_limit = math.inf
         self._is_announced = False
-        self._changed = Pulse()
+        self._changed = Notifier()
 
     def terminate(self) -> None:
         self.is_terminated = True

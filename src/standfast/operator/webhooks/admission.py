@@ -14,7 +14,7 @@ from standfast.client.patches import json_patch, replay
 from standfast.client.typed import Client
 from standfast.kinds.base.resource import Resource, kind_of
 from standfast.kinds.base.wire import InvalidObject, Json, R, decode, to_manifest
-from standfast.reconcile.user_code import call_apart
+from standfast.reconcile.user_code import call_in_own_task
 from standfast.support.errors import StandfastError, describe
 from standfast.support.logs import ObjectLog
 from standfast.support.redaction import as_message
@@ -98,7 +98,7 @@ async def admit(hook: Hook, request: AdmissionRequest, state: object, client: Cl
             request.operation, old, user.username, user.groups, request.dry_run, state, client, log, warnings
         )
         async with asyncio.timeout(TIMEOUT_SECONDS - 1):
-            await call_apart(hook.handler, *(obj, given)[: len(signature_of(hook.handler).parameters)])
+            await call_in_own_task(hook.handler, *(obj, given)[: len(signature_of(hook.handler).parameters)])
         if hook.role == "mutate" and (
             patch := json_patch(stored, replay(before, to_manifest(obj), stored, unchanged=True))
         ):

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from standfast.kinds.base.groups import BUILT_IN_GROUPS
 from standfast.kinds.base.wire import Json
+from standfast.kinds.groups import BUILT_IN_GROUPS
 from standfast.reconcile.fields import Path, applied_entry, has_key
 
 _ADDRESS = ("name", "namespace")  # never listed among a manager's fields

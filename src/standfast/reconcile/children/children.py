@@ -1,13 +1,17 @@
 """The objects that one pass applies, creates and prunes."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import hashlib
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from standfast.cache.entry import Meta, meta_of
+from standfast.cache.view import Index
 from standfast.client.address import Key
 from standfast.client.errors import AlreadyExists, Conflict, Invalid, NotFound
 from standfast.client.manifests import Manifest, for_apply, locate
@@ -19,10 +23,14 @@ from standfast.reconcile.declaration import Declaration
 from standfast.reconcile.fields import owners_of
 from standfast.reconcile.memory import Applied, Memory
 from standfast.reconcile.outcomes import Stalled, Waiting
-from standfast.reconcile.tenure import Runtime
+from standfast.reconcile.own_writes import OwnWrites
+from standfast.reconcile.primary import Primary
 from standfast.support.errors import UsageError
 from standfast.support.logs import ObjectLog
 from standfast.support.versions import VERSION_ANNOTATION
+
+if TYPE_CHECKING:
+    from standfast.reconcile.tenure import Tenure
 
 _APPLIES_IN_ONE_GO = 50  # those that send nothing would otherwise hold the event loop
 _ATTEMPTS = 8
@@ -35,31 +43,32 @@ class _Live(msgspec.Struct, gc=False):
     meta: Meta
 
     @classmethod
-    def of(cls, raw: bytes | None) -> "_Live | None":
+    def of(cls, raw: bytes | None) -> _Live | None:
         return cls(raw, meta_of(raw)) if raw else None
 
 
 class Children:
     def __init__(
         self,
-        runtime: Runtime,
+        tenure: Tenure,
         declared: Declaration,
-        owner: Meta,
+        primary: Primary,
+        writes: OwnWrites,
         memory: Memory,
         log: ObjectLog,
-        follow: Callable[[Key, Kind, Key], None],
-        is_owner_current: Callable[[], Awaitable[bool]],
+        followers: Index[tuple[Kind, Key]],
     ) -> None:
-        """`follow` asks for a pass when an object changes that does not name this owner."""
-        self.written: list[tuple[Kind, int]] = []  # by `apply`, with the version that each write gave
-        self._runtime = runtime
+        """`followers` brings a pass when an object changes that does not name this owner."""
+        self._tenure = tenure
         self._owner_kind = declared.kind
         self._version = declared.version
-        self._owner = owner
+        self._owner = primary.meta
+        self._writes = writes
         self._memory = memory
         self._log = log
-        self._follow = follow
-        self._is_owner_current = is_owner_current
+        self._followers = followers
+        self._is_owner_current = primary.is_current
+        followers.file(primary.key, ())
         self._prepared = 0
         self._wanted: set[tuple[str, Key]] = set()
 
@@ -82,13 +91,13 @@ class Children:
 
     async def create_once(self, obj: Manifest, *, owned: bool) -> bytes:
         kind, key, body = await self._prepare(obj, owned)
-        self._follow(self._owner.key, kind, key)  # the one that exists may be anybody's
+        self._followers.add(self._owner.key, (kind, key))  # the one that exists may be anybody's
         if live := await self._current(kind, key, has_labels=False):  # it keeps those that it was made with
             return live
         try:
-            created = await self._runtime.api.create(kind, key, body)
+            created = await self._tenure.api.create(kind, key, body)
         except AlreadyExists:
-            return await self._runtime.api.get(kind, key)
+            return await self._tenure.api.get(kind, key)
         self._log.info("Created %s %s.", kind.name, key)
         return created
 
@@ -99,7 +108,7 @@ class Children:
         """
         unwanted = [
             (view.kind, key, child["metadata"])
-            for view in (self._runtime.related[kind] for kind in kinds)
+            for view in (self._tenure.cluster.related[kind] for kind in kinds)
             for key, entry in view.controlled_by(self._owner.uid)
             if (view.kind.resource, key) not in self._wanted and self._may_prune(child := parse(entry.raw))
         ]
@@ -109,7 +118,7 @@ class Children:
             # With the version, so that a child which has just been given away is spared.
             unchanged = {name: metadata[name] for name in ("uid", "resourceVersion")}
             with contextlib.suppress(NotFound, Conflict):  # its event brings another pass
-                await self._runtime.api.delete(kind, key, {"preconditions": unchanged})
+                await self._tenure.api.delete(kind, key, {"preconditions": unchanged})
                 self._log.info("Pruned %s %s.", kind.name, key)
         return True
 
@@ -118,7 +127,7 @@ class Children:
         metadata = child["metadata"]
         at = [each["uid"] for each in metadata["ownerReferences"]].index(self._owner.uid)
         managers = [each.get("manager") for each in owners_of(child, [("metadata", "ownerReferences", at)])]
-        return self._runtime.api.field_manager in managers and not metadata.get("deletionTimestamp")
+        return self._tenure.api.field_manager in managers and not metadata.get("deletionTimestamp")
 
     def forget_unwanted(self) -> None:
         applied = self._memory.applied
@@ -130,7 +139,7 @@ class Children:
         if self._prepared % _APPLIES_IN_ONE_GO == 0:
             await asyncio.sleep(0)
         owner = self._owner
-        kind, key, manifest = await locate(self._runtime.api, obj, owner.namespace)
+        kind, key, manifest = await locate(self._tenure.api, obj, owner.namespace)
         body = without_nulls(for_apply(manifest))
         metadata = body["metadata"]
         if not key.name and metadata.get("generateName"):
@@ -141,7 +150,9 @@ class Children:
         key = Key(key.namespace, metadata.setdefault("name", owner.name))
         for field in ("uid", "resourceVersion"):
             metadata.pop(field, None)
-        for label in self._runtime.inherited_labels if owned else ():  # owners would fight over the rest
+        for label in (
+            self._tenure.cluster.inherited_labels if owned else ()
+        ):  # owners would fight over the rest
             if owner.labels and label in owner.labels:
                 metadata["labels"] = (metadata.get("labels") or {}) | {label: owner.labels[label]}
         if self._version:
@@ -162,24 +173,24 @@ class Children:
             others = [each for each in metadata.get("ownerReferences") or () if each.get("uid") != owner.uid]
             metadata["ownerReferences"] = [*others, self._owner_reference()]
         else:
-            self._follow(self._owner.key, kind, key)
+            self._followers.add(self._owner.key, (kind, key))
         self._wanted.add((kind.resource, key))
         return kind, key, body
 
     async def _current(self, kind: Kind, key: Key, *, has_labels: bool) -> bytes | None:
         """Where children are split, the cache may lack an object that does not have its owner's labels."""
-        view = self._runtime.related.get(kind)
+        view = self._tenure.cluster.related.get(kind)
         if view is None or not view.covers(key.namespace):
-            return await self._runtime.read_live(kind, key)
+            return await self._tenure.read_live(kind, key)
         entry = view.get(key)
-        may_be_hidden = bool(self._runtime.inherited_labels) and not has_labels
+        may_be_hidden = bool(self._tenure.cluster.inherited_labels) and not has_labels
         if view.kind.caching == "metadata" if entry else may_be_hidden:
-            return await self._runtime.read_live(kind, key)
+            return await self._tenure.read_live(kind, key)
         return entry.raw if entry else None
 
     async def _look_again(self, kind: Kind, key: Key) -> _Live | None:
-        self._follow(self._owner.key, kind, key)  # first, so that no change falls in between
-        return _Live.of(await self._runtime.read_live(kind, key))
+        self._followers.add(self._owner.key, (kind, key))  # first, so that no change falls in between
+        return _Live.of(await self._tenure.read_live(kind, key))
 
     def _controls(self, child: Meta) -> bool:
         return (controller := child.controller) is not None and controller.uid == self._owner.uid
@@ -207,13 +218,13 @@ class Children:
 
         if live is None:
             manifest = body | {"metadata": body["metadata"] | _IF_ABSENT}
-            answer = await self._runtime.api.apply(kind, key, manifest, dry_run=dry_run)
+            answer = await self._tenure.api.apply(kind, key, manifest, dry_run=dry_run)
         else:
             version = live.meta.resource_version
             is_as_before = last is not None and version and (last.digest, last.version) == (digest, version)
             if is_as_before and last and not last.is_refused:
                 return live.raw
-            update = ChildUpdate(self._runtime, self._log, kind, key, body, parse(live.raw))
+            update = ChildUpdate(self._tenure, self._log, kind, key, body, parse(live.raw))
             if not await update.is_needed(may_be_same=last is None or last.digest == digest):
                 remember(live.meta)
                 return live.raw
@@ -225,8 +236,7 @@ class Children:
         if dry_run:
             return answer
         remember(meta := meta_of(answer))
-        if meta.version:  # one that is no number cannot be told from someone else's write
-            self.written.append((kind, meta.version))
+        self._writes.applied(kind, meta.version)
         self._log.info("%s %s %s.", "Created" if live is None else "Applied", kind.name, key)
         return answer
 

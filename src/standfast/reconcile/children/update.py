@@ -1,7 +1,10 @@
 """Applying over a child that exists, so that it ends as it is given whatever its history."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from standfast.cache.entry import meta_of
 from standfast.client.address import Key
@@ -24,8 +27,10 @@ from standfast.reconcile.fields import (
     without,
 )
 from standfast.reconcile.outcomes import Immutable
-from standfast.reconcile.tenure import Runtime
 from standfast.support.logs import ObjectLog
+
+if TYPE_CHECKING:
+    from standfast.reconcile.tenure import Tenure
 
 _REPLICAS = ("spec", "replicas")
 # Validation has no reason code for this, only many wordings.
@@ -45,18 +50,16 @@ class ChildUpdate:
     That patch also holds all that the apply gives, so a workload rolls out only once.
     """
 
-    def __init__(
-        self, runtime: Runtime, log: ObjectLog, kind: Kind, key: Key, body: Json, live: Json
-    ) -> None:
+    def __init__(self, tenure: Tenure, log: ObjectLog, kind: Kind, key: Key, body: Json, live: Json) -> None:
         """`live` may come from the cache, which keeps only our own entry of `managedFields`."""
-        self._runtime = runtime
-        self._api = runtime.api
+        self._tenure = tenure
+        self._api = tenure.api
         self._log = log
         self._kind = kind
         self._key = key
         self._body = body
         self._live = live
-        self._ours = applied_entry(live, runtime.api.field_manager, body["apiVersion"])
+        self._ours = applied_entry(live, tenure.api.field_manager, body["apiVersion"])
         self._dry_run = False
 
     async def is_needed(self, *, may_be_same: bool) -> bool:
@@ -213,7 +216,7 @@ class ChildUpdate:
             raise self._changed() from error
 
     async def _read_all_managers(self) -> None:
-        raw = await self._runtime.read_live(self._kind, self._key)
+        raw = await self._tenure.read_live(self._kind, self._key)
         if raw is None or meta_of(raw).resource_version != self._live["metadata"]["resourceVersion"]:
             raise self._changed()
         self._live = parse(raw)
@@ -222,7 +225,9 @@ class ChildUpdate:
         return Conflict(f"Cannot apply {self._kind.name} {self._key}: it keeps changing.", status=409)
 
     async def _schema(self) -> Schema:
-        return await self._runtime.schemas.of(self._kind, newer_than=3600 if is_built_in(self._body) else 60)
+        return await self._tenure.cluster.schemas.of(
+            self._kind, newer_than=3600 if is_built_in(self._body) else 60
+        )
 
     async def _is_served(self, api_version: str) -> bool:
         try:

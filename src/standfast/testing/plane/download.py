@@ -1,4 +1,4 @@
-"""A script that fetches conda-forge's packages: `_download.py VERSION FOLDER` fills FOLDER/prefix.
+"""A script that fetches conda-forge's packages: `download.py VERSION FOLDER` fills FOLDER/prefix.
 
 It reports on stdout, one JSON object to a line. It is a process of its own because rattler's threads can be
 neither interrupted nor unloaded, and so that the caller may already be running an event loop.

@@ -67,7 +67,7 @@ def _plain_lines() -> Show:
 PROGRAMS = ("etcd", "etcdctl", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 
 # -P keeps the script's neighbours from shadowing the modules that it imports.
-_DOWNLOADER = [sys.executable, "-P", str(Path(__file__).with_name("_download.py"))]
+_DOWNLOADER = [sys.executable, "-P", str(Path(__file__).with_name("download.py"))]
 _SILENCE_TIMEOUT = 60.0
 _LOCK_TIMEOUT = 1800.0
 _LOCK_PAUSE = 0.1

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from standfast.client.address import Collection, Key
 from standfast.client.api import Api, Page, WatchEvent
 from standfast.client.errors import Forbidden
-from standfast.client.follow import Trouble, follow
+from standfast.client.follow import Failed, follow
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json, parse
 
@@ -21,11 +21,11 @@ Tell = Callable[[Json | None], None]
 _PAUSE_WHEN_REFUSED = 30.0
 
 
-class Nudges:
+class LockWatches:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._refused: set[Kind] = set()
-        self._nudged = asyncio.Event()
+        self._woken = asyncio.Event()
         self._watches: dict[tuple[Kind, Key], asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -40,11 +40,11 @@ class Nudges:
             task.add_done_callback(self._tasks.discard)
 
     async def wait(self, seconds: float) -> None:
-        """Returns early on a nudge."""
+        """Returns early when a watch brings something."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._nudged.wait()
-        self._nudged.clear()
+                await self._woken.wait()
+        self._woken.clear()
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -59,11 +59,11 @@ class Nudges:
                 match update:
                     case WatchEvent("ADDED" | "MODIFIED", raw) | Page(items=[raw]):
                         tell(parse(raw))
-                        self._nudged.set()
+                        self._woken.set()
                     case WatchEvent("DELETED") | Page():
                         tell(None)
-                        self._nudged.set()
-                    case Trouble(Forbidden(status=403) as error):
+                        self._woken.set()
+                    case Failed(Forbidden(status=403) as error):
                         if kind not in self._refused:
                             self._refused.add(kind)
                             log.warning("%s Until then, taking over is slower.", error)
