@@ -5,8 +5,8 @@ import importlib
 import pytest
 
 PUBLIC = {
-    "standfast": "Admission Client Context Denied LeadershipLost Model Operator Ref Resource Stalled "
-    "StandfastError Status TaskContext Waiting lead metadata_only uncached",
+    "standfast": "Admission Client Context Denied LeadershipLost Model Operator Ref Resource RunningOperator "
+    "Stalled StandfastError Status TaskContext Waiting lead metadata_only uncached",
     "standfast.client": "AlreadyExists ApiError Change Client Conflict Forbidden Invalid KindNotServed "
     "NotFound Unavailable tls_context",
     "standfast.controllers.etcd": "EtcdMembership operator",

@@ -14,7 +14,9 @@ from tests.harness.proxy import FaultProxy, forever
 from tests.harness.widgets import Widget, widget
 
 
-async def test_an_idle_leader_hands_over_with_no_expiry_no_poll_and_no_list(fleet, client, writes, proxy):
+async def test_an_idle_leader_hands_over_with_no_expiry_no_poll_and_no_full_list(
+    fleet, client, writes, proxy
+):
     await asyncio.gather(*(client.create(widget(f"w{n}")) for n in range(50)))
     # With these timings, a handover that waited for a timer would never happen within the test.
     timing = ["--lease-duration=1h", "--renew-deadline=30m", "--retry-period=10m"]
@@ -32,7 +34,8 @@ async def test_an_idle_leader_hands_over_with_no_expiry_no_poll_and_no_list(flee
     assert a.logged("Released the Lease")
     await fleet.notes("b", "end", count=50)
     assert await writes.take() == []
-    assert not [request for request in proxy.requests if "limit" in request.query]
+    lists = [request.headers["Accept"] for request in proxy.requests if "limit" in request.query]
+    assert ["PartialObjectMetadataList" in each for each in lists] == [True, True]  # one check of each cache
 
     await client.patch(Widget, "w7", {"spec": {"text": "edited"}})
     assert (await settled(client, "w7")).status.length == 6

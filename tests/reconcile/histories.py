@@ -114,7 +114,7 @@ class Giver:
         await self.pass_over(name)
 
     async def catch_up(self):
-        await self.replica.cluster.cache.catch_up({})
+        await self.replica.cluster.cache.catch_up()
 
     async def made_afresh(self, manifest):
         """The content that the server gives a new object."""

@@ -41,7 +41,7 @@ async def test_a_pass_costs_in_proportion_to_its_unowned_children_and_lets_other
     await client.create(widget(text="300"))
     async with run(operator) as replica:
         await settled(client)
-        await replica.cluster.cache.catch_up({})
+        await replica.cluster.cache.catch_up()
         for script in "ab":
             await edit(client, script=script)
         await edit(client, text="75")

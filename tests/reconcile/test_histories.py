@@ -12,6 +12,7 @@ from standfast.kinds.apiextensions_v1 import CustomResourceDefinition
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.testing.replica import eventually
 from tests.harness.in_process import settled
+from tests.harness.proxy import refusal
 from tests.harness.widgets import Widget, ready_of, widget
 from tests.reconcile.histories import (
     EXEC,
@@ -115,6 +116,25 @@ HISTORIES = {
         env({"name": "A", "value": "1"}),
         replace(f"{APP}/env/0", {"name": "A", **FROM_FIELD}),
         env({"name": "A", "value": "1"}),
+    ],
+    "an empty value is swapped": [
+        env({"name": "A", "value": ""}),
+        replace(f"{APP}/env/0", {"name": "A", **FROM_FIELD}),
+        env({"name": "A", "value": ""}),
+    ],
+    "an image becomes latest": [workload(), *[workload(app={"image": "app"})] * 2],
+    "their pull policy stays": [
+        workload(),
+        replace(f"{APP}/imagePullPolicy", "Never"),
+        replace(f"{APP}/imagePullPolicy", "IfNotPresent"),
+        workload(app={"image": "app"}),
+        workload(app={"image": "app", "imagePullPolicy": "IfNotPresent"}),
+    ],
+    "their limit outlasts our request": [
+        workload(app={"resources": {"requests": {"cpu": "1"}}}),
+        add(f"{APP}/resources/limits", {"memory": "1Gi"}),
+        workload(),
+        workload(app={"resources": {"limits": {"memory": "1Gi"}}}),
     ],
     "a valueFrom is swapped": [
         env({"name": "A", **FROM_FIELD}),
@@ -240,6 +260,34 @@ async def test_a_repair_rolls_a_workload_out_once(plane, client, namespace, run)
         await giver.give(workload(app={"image": "app:2"}))
     live = await giver.live()
     assert (live["metadata"]["generation"], len(live["spec"]["template"]["spec"]["containers"])) == (2, 1)
+
+
+@pytest.mark.parametrize("writes_before_the_crash", [1, 2, 3])
+async def test_a_repair_leaves_nothing_of_its_own(
+    plane, client, namespace, run, proxy, writes_before_the_crash
+):
+    async def crash(request, forward):
+        if request.method == "PATCH" and "configmaps" in request.path:
+            sent.append(request)
+            if len(sent) > writes_before_the_crash:
+                return refusal(403)
+        return await forward()
+
+    giver, sent = Giver(client, namespace, ["ConfigMap"]), []
+    await write_as(plane, namespace, "earlier", data(a="1", b="2"))
+    async with run(giver.operator, proxy.kubeconfig):
+        await giver.give(data(a="1", b="2"))
+        proxy.on_request = crash
+        await giver.give(
+            data(a="1", new="3"), reason="Error" if writes_before_the_crash == 1 else "Reconciled"
+        )
+    giver.given["one"] = data(a="1")
+    async with giver.running(run):
+        await giver.pass_over()
+    live = await giver.live()
+    assert live["data"] == {"a": "1"}
+    managers = {(each["manager"], each["operation"]) for each in live["metadata"]["managedFields"]}
+    assert managers == {("earlier", "Update"), ("widgets", "Apply")}
 
 
 async def test_nothing_is_taken_from_others_on_an_unowned_object(plane, client, namespace, run):

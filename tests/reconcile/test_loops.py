@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import math
 import time
 import uuid
 
@@ -19,8 +20,10 @@ from standfast.kinds.events_v1 import Event
 from standfast.kinds.rbac_v1 import ClusterRole
 from standfast.reconcile import brake
 from standfast.reconcile.brake import Brake, Change
+from standfast.testing.replica import eventually
 from tests.harness.in_process import operating
 from tests.harness.widgets import Widget, ready_of, widget
+from tests.reconcile.histories import data, write_as
 from tests.reconcile.steps import barrier, config_map, edit, once, until
 
 ONE = Key("shop", "one")
@@ -28,54 +31,69 @@ CHILD = (kind_of(ConfigMap), ONE)
 
 
 def entry(**data):
-    managers = [{"manager": "ours", "fieldsV1": {"f:data": {"f:text": {}, "f:step": {}}}}]
-    raw = json.dumps({"metadata": {"name": "one", "managedFields": managers}, "data": data}).encode()
+    raw = json.dumps({"metadata": {"name": "one"}, "data": data}).encode()
     return entry_for(raw, meta_of(raw), "ours")
-
-
-def write_times(answer, seconds=120):
-    """When we write, if `answer(round)` gives the state that each write ends in, and the next one's."""
-    slowing, now, times = Brake(kind_of(Widget), "ours"), 0.0, []
-    left = entry(text="ours")
-    while True:
-        found, ours = answer(len(times))
-        now = slowing.earliest(ONE, Change(CHILD, left, found), now + 0.01)
-        if now > seconds:
-            return times
-        slowing.end_pass(ONE, slowing.begin_pass(ONE), {CHILD: (left := ours).raw}, now)
-        times.append(now)
 
 
 @pytest.mark.parametrize("theirs", [lambda number: "theirs", str], ids=["steady", "stamped"])
 def test_within_ten_seconds_a_fight_is_down_to_one_write_in_twenty(theirs):
-    times = write_times(lambda number: (entry(text=theirs(number)), entry(text="ours")))
+    slowing, now, times, ours = Brake(kind_of(Widget)), 0.0, [], entry(text="ours")
+    while (
+        now := slowing.earliest(ONE, Change(CHILD, ours, entry(text=theirs(len(times)))), now + 0.01)
+    ) < 120:
+        slowing.end_pass(ONE, slowing.begin_pass(ONE), {CHILD: ours.raw}, [], now)
+        times.append(now)
     assert len([each for each in times if each < 20]) <= 15
     late = [later - earlier for earlier, later in itertools.pairwise(times) if later > 10]
     assert len(late) > 2
     assert min(late) >= 20
+    edited = times[-1] + 3
+    assert (
+        slowing.earliest(ONE, Change(CHILD, entry(text="theirs"), entry(text="a person's")), edited) == edited
+    )
 
 
 def test_a_rollout_in_steps_is_not_slowed_down():
-    slowing, now = Brake(kind_of(Widget), "ours"), 0.0
+    slowing, now = Brake(kind_of(Widget)), 0.0
     for step in range(100):
         for progress, writes in (("begun", {}), ("done", {CHILD: entry(step=str(step + 1)).raw})):
             now += 0.01
             change = Change(CHILD, entry(step=str(step)), entry(step=str(step), progress=progress))
             assert slowing.earliest(ONE, change, now) == now
-            slowing.end_pass(ONE, slowing.begin_pass(ONE), writes, now)
+            slowing.end_pass(ONE, slowing.begin_pass(ONE), writes, [], now)
+
+
+@pytest.mark.parametrize("period", [0.1, 0.5, 1.0, 1.9, 3.0])
+def test_following_a_writer_that_does_not_answer_us_is_no_loop(period):
+    def state(seen, echo):
+        raw = json.dumps({"metadata": {"name": "one"}, "status": {"seen": seen, "echo": echo}}).encode()
+        return entry_for(raw, meta_of(raw), "ours")
+
+    slowing, primary, echo, due, waits = Brake(kind_of(Widget)), (kind_of(Widget), ONE), 0, math.inf, []
+    for seen in range(1, 200):
+        now = seen * period
+        due = min(due, slowing.earliest(ONE, Change(primary, state(seen - 1, echo), state(seen, echo)), now))
+        if due < now + period:
+            causes = slowing.begin_pass(ONE)
+            assert not ((loop := slowing.to_report(ONE, causes)) and loop.is_certain)
+            slowing.end_pass(ONE, causes, {primary: state(seen, seen).raw}, [], due)
+            waits.append(due - (echo + 1) * period)
+            echo, due = seen, math.inf
+    assert max(waits) <= 2.1
 
 
 @pytest.fixture
 def short_pauses(monkeypatch):
     """The first pause ends, so that the loop is reported. The second outlasts the test."""
     monkeypatch.setattr(brake, "_PAUSES", (0.3, 600.0))
+    monkeypatch.setattr(brake.Loop, "is_certain", property(lambda loop: loop.pause > 0))
 
 
 async def report(client, namespace):
     async def look():
         return [each.note for each in await client.list(Event) if each.reason == "WriteLoop"]
 
-    return (await until(look))[0]
+    return (await eventually(look))[0]
 
 
 async def assert_at_rest(client, writes, most, reason="Reconciled"):
@@ -91,30 +109,44 @@ async def assert_at_rest(client, writes, most, reason="Reconciled"):
     await until(is_quiet)
 
 
-@pytest.mark.parametrize("way", ["wait", "fail", "client", "annotation"])
+@pytest.mark.parametrize(
+    "way", ["wait", "fail", "client", "annotation", "adopted", "many", "new names", "new keys", "undone"]
+)
 async def test_a_stamp_does_not_wake_its_writer_for_ever(
-    client, namespace, run, operator, writes, short_pauses, caplog, way
+    plane, client, namespace, run, operator, writes, short_pauses, caplog, way
 ):
-    @operator.reconcile(Widget, owns=[ConfigMap])
+    @operator.reconcile(Widget, owns=[ConfigMap], prune=way == "new names")
     async def handle(obj, ctx):
         stamp = {"checkedAt": str(time.time())}
         if obj.metadata.name != "one" or obj.spec.text:
             return
         if way == "annotation":
             await ctx.client.patch(Widget, "one", {"metadata": {"annotations": stamp}})
+        elif way == "new keys":
+            annotations = dict.fromkeys(obj.metadata.annotations) | {f"at-{time.time()}": ""}
+            await ctx.client.patch(Widget, "one", {"metadata": {"annotations": annotations}})
+        elif way == "new names":
+            ctx.list(ConfigMap)
+            await ctx.apply(config_map(f"at-{time.time()}"))
+        elif way == "undone":
+            await ctx.client.delete(await ctx.apply(config_map()))
         elif way == "client":
             await ctx.client.apply(config_map("one", obj, **stamp))
         else:
-            await ctx.apply(config_map(**stamp))
-            raise Waiting("NotYet", after=30) if way == "wait" else KeyError("port")
+            for number in range(children):
+                await ctx.apply(config_map(f"one-{number}", **stamp), adopt=True)
+            raise KeyError("port") if way == "fail" else Waiting("NotYet", after=30)
 
+    children = {"many": 66, "new names": 2, "undone": 2}.get(way, 1)
+    if way == "adopted":
+        await write_as(plane, namespace, "kubectl-create", data(checkedAt="0"), "one-0")
     async with run(operator):
         await client.create(widget())
         note = await report(client, namespace)
-        assert "checkedAt of" in note
-        assert f"{namespace}/one a new value" in note
+        assert ("creates or deletes" if way in ("new names", "undone") else "a new value") in note
+        assert "new" in way or way == "undone" or "checkedAt of" in note
         assert note in caplog.text
-        await assert_at_rest(client, writes, most=20)
+        await assert_at_rest(client, writes, most=20 * children)
         await edit(client, text="by a person")
 
 

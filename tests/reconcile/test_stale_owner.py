@@ -1,5 +1,7 @@
 """Nothing is pruned, adopted or finalized on the cache's word alone."""
 
+import uuid
+
 import pytest
 
 from standfast import Resource, Status
@@ -14,6 +16,7 @@ from tests.reconcile.steps import (
     config_map,
     edit,
     find,
+    gone,
     once,
     owners_of,
     reference_to,
@@ -39,8 +42,10 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
-async def test_prune_holds_back_if_the_server_has_another_owner(client, run, operator, proxy, lag, change):
+@pytest.mark.parametrize(("change", "writes_itself"), [*((each, False) for each in CHANGES), ("spec", True)])
+async def test_prune_holds_back_if_the_server_has_another_owner(
+    client, run, operator, proxy, lag, change, writes_itself
+):
     gate, ended = Gate(), []
 
     @operator.reconcile(Widget, owns=[ConfigMap], prune=True)
@@ -49,6 +54,8 @@ async def test_prune_holds_back_if_the_server_has_another_owner(client, run, ope
             await ctx.create_once(config_map(name))
         if not obj.spec.refs:
             await gate.wait()
+            if writes_itself:  # the answer shows the newer spec
+                await ctx.client.patch(Widget, "one", {"status": {"length": 1}}, subresource="status")
             ended.append(obj)
 
     await client.create(widget(refs=["data"]))
@@ -63,17 +70,17 @@ async def test_prune_holds_back_if_the_server_has_another_owner(client, run, ope
     assert await find(client, ConfigMap, "data")
 
 
-async def test_a_handler_that_annotates_its_object_still_prunes(client, run, operator):
+async def test_a_stamp_on_the_owner_does_not_hold_prune_back_for_ever(client, run, operator):
     @operator.reconcile(Widget, owns=[ConfigMap], prune=True)
     async def handle(obj, ctx):
-        await ctx.client.patch(Widget, "one", {"metadata": {"annotations": {"seen": obj.spec.text}}})
+        await ctx.client.patch(Widget, "one", {"metadata": {"annotations": {"seen": uuid.uuid4().hex}}})
         await ctx.apply(config_map(obj.spec.text))
 
     await client.create(widget(text="a"))
     async with run(operator):
         await settled(client)
         await edit(client, text="b")
-        assert not await find(client, ConfigMap, "a")
+        await gone(client, ConfigMap, "a")
 
 
 @pytest.mark.parametrize("adopt", [True, False])

@@ -139,7 +139,7 @@ def _without_other_managers(raw: bytes, managers: bytes, field_manager: str) -> 
     head, found, tail = raw.partition(_MANAGED_FIELDS + managers)
     if not (managers and found):
         return raw
-    mark = b'"%s"' % field_manager.encode()
+    mark = b'"%s' % field_manager.encode()  # a repair's manager begins with the same name
     entries = skimmed(_decode_list, managers) if mark in managers else ()
     ours = [each for each in map(bytes, entries) if mark in each]
     return b"".join((head, _MANAGED_FIELDS, b"[", b",".join(ours), b"]", tail))

@@ -82,7 +82,7 @@ def _for_work(declared: Declarations, placement: Placement) -> Iterator[_Right]:
         yield on(kind, "get list watch patch" if each.finalize else "get list watch")
         if part_type(each.cls, "status") is not None:
             yield on(kind, "patch", "/status")
-        if each.owns:
+        if each.owns or any("create" in extra.verbs for extra in declared.permissions):
             yield on(kind, "update", "/finalizers")  # to block the owner's deletion, where that is checked
         for child in map(kind_of, each.owns):  # `delete` also lets it set an owner, where that is checked
             yield on(child, "get create patch delete")

@@ -31,7 +31,11 @@ def serve(declared: Declarations, settings: ReplicaSettings, environment: Enviro
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     # Prometheus would store each `_created` as one more series.
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    return uvloop.run(_serve(declared, settings, environment))
+    try:
+        return uvloop.run(_serve(declared, settings, environment))
+    except SystemExit as error:  # the replica has stopped cleanly by now
+        log.error("Stopped, since sys.exit() was called outside a handler's tasks.", exc_info=error)
+        raise
 
 
 async def _serve(declared: Declarations, settings: ReplicaSettings, environment: Environment) -> int:

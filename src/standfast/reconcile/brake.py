@@ -1,8 +1,14 @@
-"""Slowing down an object whose passes keep writing what wakes them. No I/O: the time is passed in."""
+"""Slowing down an object whose passes keep writing what wakes them. No I/O: the time is passed in.
 
-from collections.abc import Collection
+There are two such loops. In one, our own write wakes the next pass. In the other, another writer answers
+each write of ours at once. A change that is no such answer is someone's edit, and does not wait.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,16 +16,16 @@ from standfast.cache.entry import Entry
 from standfast.client.address import Key
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json, parse
-from standfast.reconcile.fields import ABSENT, Path, changed_paths, owners_of, value_at
+from standfast.reconcile.fields import ABSENT, Path, changed_paths, value_at
 
 Target = tuple[Kind, Key]
 
 _FREE_ROUNDS = 8
-_PAUSES = (0.5, 1.0, 2.0, 4.0, 25.0)  # the last one stays. Two writers then make under one write in 10 s.
-_SLOWEST_ROUND = 10.0  # beyond its pause. A slower exchange is no loop.
-_MOST_VALUES = 4  # a field that has had so many may have any
-_MOST_PATHS = 256
-_MOST_CAUSES = 64
+_PAUSES = (0.25, 0.5, 1.0, 4.0, 25.0)  # the last one stays. Two writers then make under one write in 10 s.
+_REACTION = 2.0  # a later change is no answer to our write
+_SLOWEST_ROUND = 10.0  # beyond its pause
+_MOST_PATHS = 32  # that are looked at in one change
+_MOST_PATHS_SEEN = 256
 _BOOKKEEPING = ("resourceVersion", "generation", "managedFields", "uid", "creationTimestamp")
 
 
@@ -30,133 +36,155 @@ class Change(NamedTuple):
     old: Entry | None
     new: Entry | None
     is_to_child: bool = False  # which the woken object controls
+    is_own: bool = False  # the woken object's last pass made it
 
     def add_to(self, changes: dict[Target, "Change"]) -> None:
         """Several changes to one object count as one."""
         earlier = changes.get(self.target)
-        changes[self.target] = self._replace(old=earlier.old) if earlier else self
+        is_own = self.is_own and (earlier is None or earlier.is_own)
+        changes[self.target] = self._replace(old=earlier.old, is_own=is_own) if earlier else self
 
 
 @dataclass(slots=True)
 class Loop:
-    """Passes in a row that were woken by one object, and wrote it."""
+    """Passes in a row that were woken by what they write."""
 
-    target: Target
-    is_primary: bool
     rounds: int = 0
     wrote_at: float = 0.0
-    written: dict[Path, int] = field(default_factory=dict)  # what the last write changed, with hashes
-    is_undone: bool = False  # a write had to do again what the one before had done
+    # What the last round changed, with a hash of each value.
+    written: dict[Target, dict[Path, int]] = field(default_factory=dict)
+    is_own: bool = False  # no other writer takes part
+    is_undone: bool = False  # a round had to do again what the one before had done
     is_reported: bool = False
-    values: dict[Path, set[int]] = field(default_factory=dict)
+    seen: Counter[tuple[Kind, Path]] = field(default_factory=Counter)  # in others' answers
 
     @property
     def pause(self) -> float:
-        return (
-            _PAUSES[min(self.rounds - _FREE_ROUNDS, len(_PAUSES) - 1)] if self.rounds >= _FREE_ROUNDS else 0.0
-        )
+        stage = self.rounds - _FREE_ROUNDS
+        return _PAUSES[min(stage, len(_PAUSES) - 1)] if stage >= 0 else 0.0
+
+    @property
+    def is_certain(self) -> bool:
+        """A writer that does not answer us would have shown itself in a pause as long as this."""
+        return self.pause > _REACTION
 
     def is_over(self, now: float) -> bool:
         return now > self.wrote_at + self.pause + _SLOWEST_ROUND
-
-    def has_seen(self, change: Change) -> bool:
-        """Whether the change is more of the same. Anything else is someone's edit, and must not wait."""
-        old, new = _content(change.old), _content(change.new)
-        is_same = True
-        for path in changed_paths(old, new):
-            if self.is_primary and _is_edit(path, self.written):
-                return False
-            known = self.values.setdefault(path if len(self.values) < _MOST_PATHS else (), set())
-            if len(known) < _MOST_VALUES and (value := _hash(value_at(new, path))) not in known:
-                known.add(value)
-                is_same = False
-        return is_same
 
 
 class Brake:
     """For the objects of one controller."""
 
-    def __init__(self, kind: Kind, field_manager: str) -> None:
+    def __init__(self, kind: Kind) -> None:
         self._kind = kind
-        self._manager = field_manager
-        self._loops: dict[Key, dict[Target, Loop]] = {}
+        self._loops: dict[Key, Loop] = {}
         self._causes: dict[Key, dict[Target, Change]] = {}  # of each object's next pass
 
     def earliest(self, key: Key, change: Change, now: float) -> float:
         """When the pass that this change earns may begin."""
-        if change.old is None and change.target == (self._kind, key):
-            return now  # a new object is nobody's echo
-        causes = self._causes.setdefault(key, {})
-        if len(causes) < _MOST_CAUSES:
-            change.add_to(causes)
-        loop = self._loops.get(key, {}).get(change.target)
-        return (
-            max(now, loop.wrote_at + loop.pause)
-            if loop and loop.rounds > 1 and loop.has_seen(change)
-            else now
-        )
+        is_primary = change.target == (self._kind, key)
+        if is_primary and change.old is None:
+            return now  # a new object is nobody's answer
+        change.add_to(self._causes.setdefault(key, {}))
+        loop = self._loops.get(key)
+        if loop and loop.rounds > 1 and (change.is_own or _is_answer(loop, change, is_primary, now)):
+            return max(now, loop.wrote_at + loop.pause)
+        return now
 
     def begin_pass(self, key: Key) -> dict[Target, Change]:
         """What woke it."""
         return self._causes.pop(key, None) or {}
 
-    def end_pass(
-        self, key: Key, causes: dict[Target, Change], writes: dict[Target, bytes | None], now: float
-    ) -> None:
-        """`writes` has the state in which the pass left each object that it wrote."""
-        loops = {target: each for target, each in self._loops.pop(key, {}).items() if not each.is_over(now)}
-        for target, change in causes.items():
-            loop = loops.get(target) or Loop(target, target == (self._kind, key))
-            if target in writes and (written := _paths_written(loop, change, writes[target], self._manager)):
-                loop.is_undone |= written == loop.written
-                loop.rounds, loop.wrote_at, loop.written = loop.rounds + 1, now, written
-                loops[target] = loop
-            elif loop.rounds > 1 and not loop.is_undone:
-                del loops[target]  # as in a rollout, where only some changes call for the next step
-        if loops:
-            self._loops[key] = loops
+    def to_report(self, key: Key, causes: Mapping[Target, Change]) -> Loop | None:
+        """A loop that has just held this pass back. In a fight, the other writer's version then stands."""
+        loop = self._loops.get(key)
+        if loop is None or loop.is_reported or not (loop.pause and causes):
+            return None
+        is_own = all(each.is_own for each in causes.values())
+        return loop if not is_own or (loop.is_own and not loop.is_undone) else None
 
-    def unreported(self, key: Key) -> list[Loop]:
-        return [each for each in self._loops.get(key, {}).values() if each.pause and not each.is_reported]
+    def end_pass(
+        self,
+        key: Key,
+        causes: Mapping[Target, Change],
+        left: Mapping[Target, bytes | None],
+        news: Collection[Change],
+        now: float,
+    ) -> None:
+        """`left` has the causes that the pass wrote, as it left them. `news` is what will wake the next."""
+        loop = self._loops.get(key)
+        if loop is None or loop.is_over(now):
+            self._loops.pop(key, None)
+            if not causes:
+                return
+            loop = Loop()
+        is_own = all(each.is_own for each in causes.values())
+        if is_own:
+            written = {each.target: _values(each.old, each.new) for each in news if each.is_own}
+        else:
+            rewritten = {
+                target: _values(each.new, left[target]) for target, each in causes.items() if target in left
+            }
+            written = {target: values for target, values in rewritten.items() if values}
+        for target, each in causes.items():
+            if not each.is_own and (
+                (target not in written and target not in loop.written)
+                or (target == (self._kind, key) and _is_edit(_paths(each), written.get(target, ())))
+            ):
+                return  # it had a reason of its own to write
+        if causes and written:
+            loop.is_undone |= written == loop.written and not is_own
+            loop.rounds, loop.wrote_at, loop.written, loop.is_own = loop.rounds + 1, now, written, is_own
+            self._loops[key] = loop
+        elif causes and loop.rounds > 1 and not loop.is_undone:
+            del self._loops[key]  # as in a rollout, where only some changes call for the next step
 
     def forget(self, key: Key) -> None:
         self._loops.pop(key, None)
         self._causes.pop(key, None)
 
 
-def _paths_written(loop: Loop, change: Change, left: bytes | None, manager: str) -> dict[Path, int]:
-    """With a hash of each new value. None for a write that merely follows an edit of the handler's object."""
-    found, after = _content(change.new), _content(left)
-    paths = list(changed_paths(found, after))
-    if left and found:  # the answer to our write also shows what others have changed since the pass began
-        whole = parse(left)
-        paths = [
-            path
-            for path in paths
-            if any(each.get("manager") == manager for each in owners_of(whole, [path]))
-            or (value_at(after, path) is ABSENT and not (loop.is_primary and _is_edit(path, [])))
-        ]
-    if loop.is_primary and any(_is_edit(path, paths) for path in changed_paths(_content(change.old), found)):
-        return {}
-    paths = [path for path in paths if path[-1:] != ("lastTransitionTime",)] or paths
-    return {path: _hash(value_at(after, path)) for path in paths}
+def _is_answer(loop: Loop, change: Change, is_primary: bool, now: float) -> bool:
+    if change.target not in loop.written:
+        return False
+    paths = _paths(change)
+    if is_primary and _is_edit(paths, loop.written[change.target]):
+        return False
+    if not is_primary and all(path[:1] == ("status",) for path in paths):
+        return True  # a workload takes its time to answer
+    if now > loop.wrote_at + _REACTION:
+        loop.rounds = loop.rounds if loop.is_reported else 1
+        return False
+    places = [(change.target[0], path) for path in paths]
+    if len(loop.seen) < _MOST_PATHS_SEEN:
+        loop.seen.update(places)
+    return len(loop.seen) >= _MOST_PATHS_SEEN or all(loop.seen[place] > 2 for place in places)
 
 
-def _is_edit(path: Path, written: Collection[Path]) -> bool:
+def _is_edit(paths: list[Path], written: Collection[Path]) -> bool:
     """Whether a change to the handler's own object is surely no answer to what we wrote."""
-    return path[:1] != ("status",) and path not in written
+    return any(
+        path[:1] != ("status",) and (path[:1] != ("metadata",) or path not in written) for path in paths
+    )
+
+
+def _paths(change: Change) -> list[Path]:
+    return list(_values(change.old, change.new))
+
+
+def _values(old: Entry | None, new: Entry | bytes | None) -> dict[Path, int]:
+    """The places that differ, each with a hash of its new value."""
+    after = _content(new)
+    paths = (path for path in changed_paths(_content(old), after) if path[-1:] != ("lastTransitionTime",))
+    values = {path: value_at(after, path) for path in itertools.islice(paths, _MOST_PATHS)}
+    return {path: 0 if each is ABSENT else hash(msgspec.json.encode(each)) for path, each in values.items()}
 
 
 def _content(state: Entry | bytes | None) -> Json | None:
     if state is None:
         return None
-    raw = state.raw if isinstance(state, Entry) else state
-    content = {name: each for name, each in parse(raw).items() if name not in ("apiVersion", "kind")}
-    content["metadata"] = {
-        name: each for name, each in content["metadata"].items() if name not in _BOOKKEEPING
-    }
-    return content
-
-
-def _hash(value: Any) -> int:
-    return 0 if value is ABSENT else hash(msgspec.json.encode(value, order="sorted"))
+    whole = parse(state.raw if isinstance(state, Entry) else state)
+    metadata = {name: each for name, each in whole["metadata"].items() if name not in _BOOKKEEPING}
+    # The status goes last, so that an edit is among the first places that differ.
+    rest = {name: each for name, each in whole.items() if name not in ("apiVersion", "kind", "status")}
+    return rest | {"metadata": metadata, "status": whole.get("status") or {}}

@@ -39,7 +39,7 @@ class Controller:
         self._metrics = tenure.cluster.metrics[declared.kind]
         self._primaries = tenure.cluster.primaries[declared.kind]
         self._queue: WorkQueue[Key] = WorkQueue(declared.resync, tenure.api.random, self._metrics.count_add)
-        self._brake = Brake(declared.kind, tenure.api.field_manager)
+        self._brake = Brake(declared.kind)
         self._memories: dict[Key, Memory] = {}
         self._running: dict[Key, OwnWrites] = {}
         self._busy = 0
@@ -81,6 +81,8 @@ class Controller:
             self._add(key, change)
 
     def _add(self, key: Key, change: Change) -> None:
+        if change.old and change.new and change.old.version == change.new.version != 0:
+            self._memories.pop(key, None)  # after a restore of etcd, a version proves nothing
         now = self._loop.time()
         if (earliest := self._brake.earliest(key, change, now)) > now:
             self._queue.add_later(key, earliest)
@@ -139,7 +141,7 @@ class Controller:
                 await threads.ended()
         finally:
             self._metrics.end_work(key)
-            self._finish(key, result, writes.news(has_succeeded=bool(one_pass and one_pass.verdict.ready)))
+            self._finish(key, result, has_succeeded=bool(one_pass and one_pass.verdict.ready))
 
     def _next_pass(self, key: Key, writes: OwnWrites) -> Pass | None:
         entry = self._primaries.get(key)
@@ -153,11 +155,10 @@ class Controller:
 
     async def _run(self, one_pass: Pass, key: Key, writes: OwnWrites) -> Result:
         began, writes.causes = self._loop.time(), self._brake.begin_pass(key)
-        for loop in self._brake.unreported(key) if writes.causes else ():
+        if loop := self._brake.to_report(key, writes.causes):
             await report_loop(self.tenure, self.declared.kind, key, one_pass.memory.uid, loop, self._log(key))
         result = await (self._traced(one_pass, key) if tracing.is_on() else one_pass.run())
-        self._brake.end_pass(key, writes.causes, writes.left, now := self._loop.time())
-        self._metrics.count(one_pass.verdict, result, now - began)
+        self._metrics.count(one_pass.verdict, result, self._loop.time() - began)
         if one_pass.memory:
             self._memories[key] = one_pass.memory
         return result
@@ -169,7 +170,7 @@ class Controller:
         else:
             self._log(key).error(
                 "The handler runs on, though it was cancelled for taking too long. The next pass waits for "
-                "it. Let asyncio.CancelledError through: `except Exception` does, a bare `except` does not."
+                "it. Check that it lets asyncio.CancelledError through, which a bare `except` does not."
             )
         await call
 
@@ -186,8 +187,10 @@ class Controller:
                 tracing.fail(reason, verdict.message, verdict.bug)
         return result
 
-    def _finish(self, key: Key, result: Result, news: list[Change]) -> None:
-        del self._running[key]
+    def _finish(self, key: Key, result: Result, *, has_succeeded: bool) -> None:
+        writes = self._running.pop(key)
+        news = writes.news(has_succeeded=has_succeeded)
+        self._brake.end_pass(key, writes.causes, writes.left, news, self._loop.time())
         if self._primaries.get(key) is None:
             result, news = Result(gone=True), []
             self._memories.pop(key, None)

@@ -45,25 +45,32 @@ def has_key(item: Any, key: Any) -> bool:
 
 
 def owners_of(obj: Json, paths: Iterable[Path]) -> list[Json]:
-    """The entries that own one of the paths, or something beneath one."""
-    paths = list(paths)
-    return [
-        entry
-        for entry in entries_of(obj)
-        if any(_owns(entry.get("fieldsV1") or {}, obj, path) for path in paths)
-    ]
+    """The entries that own one of the paths, something beneath one, or else the value that one lies in."""
+    entries, owners = entries_of(obj), set()
+    for path in paths:
+        depths = [_depth_owned(entry.get("fieldsV1") or {}, obj, path) for entry in entries]
+        # An emptied map looks like a value that is owned as a whole, so the deepest owners count.
+        owners |= {at for at, depth in enumerate(depths) if depth == max(depths) >= 0}
+    return [entries[at] for at in sorted(owners)]
 
 
-def _owns(fields: Json, value: Any, path: Path) -> bool:
-    for step in path:
+def _depth_owned(fields: Json, value: Any, path: Path) -> int:
+    """How many steps of the path a field set follows before it ends, or -1 if it leads elsewhere."""
+    for depth, step in enumerate(path, 1):
+        value = value_at(value, (step,))
         if isinstance(step, str):
             inner = fields.get(f"f:{step}")
         else:
-            inner = next((each for member, each in fields.items() if step_to(member, value) == step), None)
+            inner = next((each for member, each in fields.items() if step_to(member, [value]) == 0), None)
         if not inner:
-            return inner is not None  # a value that is owned as a whole
-        fields, value = inner, value_at(value, (step,))
-    return True
+            return -1 if inner is None else depth
+        fields = inner
+    return len(path)
+
+
+def union(one: Json, other: Json) -> Json:
+    """Of two field sets."""
+    return one | {member: union(one.get(member, {}), fields) for member, fields in other.items()}
 
 
 def value_at(value: Any, path: Path) -> Any:

@@ -40,7 +40,10 @@ class Memory:
     applied: dict[tuple[Kind, Key], Applied] = field(default_factory=dict)
     idle_status: IdleStatus | None = None
     failure: Failure | None = None
+    differing_notes: dict[tuple[str, str], str | None] | None = None  # as the pass had them
     last_logged: str = ""
 
     def __bool__(self) -> bool:
-        return bool(self.applied or self.idle_status or self.failure or self.last_logged)
+        return bool(
+            self.applied or self.idle_status or self.failure or self.differing_notes or self.last_logged
+        )

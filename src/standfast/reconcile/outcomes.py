@@ -84,4 +84,4 @@ def _origin(error: BaseException) -> int:
     if isinstance(error, BaseExceptionGroup):
         return hash(frozenset(map(_origin, error.exceptions)))
     calls = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    return hash((type(error), *calls))
+    return hash((id(type(error)), *calls))

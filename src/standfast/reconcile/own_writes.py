@@ -10,6 +10,8 @@ from standfast.reconcile.brake import Change, Target
 
 current_writes: ContextVar["OwnWrites | None"] = ContextVar("current_writes", default=None)
 
+_GONE = -1  # in place of a version
+
 
 class OwnWrites:
     """A change earns another pass, unless the pass made it and it can teach the handler nothing.
@@ -22,8 +24,9 @@ class OwnWrites:
         self.causes: dict[Target, Change] = {}  # what woke the pass
         self.left: dict[
             Target, bytes | None
-        ] = {}  # those and the primary as we last wrote them, or None if deleted
+        ] = {}  # those and the primary as last written, or None if deleted
         self._primary = primary
+        self._written: dict[Target, set[int]] = {}
         self._known: set[int] = (
             set()
         )  # versions of the primary with nothing that the pass neither saw nor made
@@ -31,7 +34,8 @@ class OwnWrites:
         self._kinds_read: set[Kind] = set()
         self._has_used_client = False
         self._changes: dict[Target, Change] = {}
-        self._revisions: set[tuple[Kind, int] | None] = set()  # of those changes. None: no apply made it.
+        self._heard: dict[Target, set[int]] = {}  # the versions in those changes
+        self._has_heard_of_others = False  # than the primary and its children
 
     @property
     def primary(self) -> bytes | None:
@@ -39,11 +43,14 @@ class OwnWrites:
 
     def wrote(self, kind: Kind, namespace: str, answer: bytes, by_delete: bool) -> None:
         """Any write of the pass."""
-        if self.causes or kind == self._primary[0]:
-            meta = meta_of(answer)
-            name = meta.name or parse(answer).get("details", {}).get("name", "")
-            if (target := (kind, key_for(kind, namespace, name))) == self._primary or target in self.causes:
-                self.left[target] = answer if meta.uid and not by_delete else None
+        meta = meta_of(answer)
+        name = meta.name or parse(answer).get("details", {}).get("name", "")
+        target = (kind, key_for(kind, namespace, name))
+        self._written.setdefault(target, set()).update(
+            (meta.version, _GONE) if by_delete else (meta.version,)
+        )
+        if target == self._primary or target in self.causes:
+            self.left[target] = None if by_delete else answer
 
     def saw_primary(self, version: int) -> None:
         self._known.add(version)
@@ -64,21 +71,20 @@ class OwnWrites:
 
     def heard(self, change: Change) -> None:
         change.add_to(self._changes)
-        if change.target != self._primary:
-            self._revisions.add(
-                (change.target[0], change.new.version) if change.is_to_child and change.new else None
-            )
+        self._heard.setdefault(change.target, set()).add(change.new.version if change.new else _GONE)
+        self._has_heard_of_others |= not change.is_to_child and change.target != self._primary
 
     def news(self, *, has_succeeded: bool) -> list[Change]:
         """The changes that earn another pass."""
-        harmless = (
-            {each for each in self._applied if each[0] not in self._kinds_read} if self._revisions else set()
-        )
-        is_all_ours = has_succeeded and not self._has_used_client and self._revisions <= harmless
-        return [
-            change
-            for target, change in self._changes.items()
-            if not (
-                change.new and change.new.version in self._known if target == self._primary else is_all_ours
-            )
-        ]
+        may_skip = has_succeeded and not (self._has_used_client or self._has_heard_of_others)
+        found = []
+        for target, change in self._changes.items():
+            kind, versions = target[0], self._heard[target]
+            if target == self._primary:
+                is_news = not (change.new and change.new.version in self._known)
+            else:
+                is_applied = all((kind, version) in self._applied for version in versions)
+                is_news = not (may_skip and is_applied and kind not in self._kinds_read)
+            if is_news:
+                found.append(change._replace(is_own=versions <= self._written.get(target, set())))
+        return found

@@ -37,12 +37,19 @@ def _status_in(raw: bytes) -> Json:
     return status if isinstance(status, dict) else {}
 
 
-def _orders_in(raw: bytes) -> Json:
-    """All that others tell the handler. A generation would not do: some kinds have none, labels do not
-    count in it, and after a restore of etcd it can come round again."""
+def _orders_in(raw: bytes) -> tuple[Json, dict[tuple[str, str], str]]:
+    """All that others tell the handler: its content, and its labels and annotations.
+
+    A generation would not do. Some kinds have none, and after a restore of etcd it can come round again.
+    """
     obj = parse(raw)
-    metadata = {name: obj["metadata"].get(name) for name in ("uid", "labels", "annotations")}
-    return obj | dict.fromkeys(("apiVersion", "kind", "status")) | {"metadata": metadata}
+    metadata = obj["metadata"]
+    notes = {
+        (part, key): text
+        for part in ("labels", "annotations")
+        for key, text in (metadata.get(part) or {}).items()
+    }
+    return obj | dict.fromkeys(("apiVersion", "kind", "status")) | {"metadata": metadata["uid"]}, notes
 
 
 class Primary:
@@ -89,7 +96,7 @@ class Primary:
 
         await self._change(patch)
 
-    async def is_current(self) -> bool:
+    async def is_current(self, memory: Memory) -> bool:
         """Whether the server holds the object that this pass works from, and is not deleting it.
 
         A cache is good enough to build from, never to destroy from.
@@ -97,7 +104,15 @@ class Primary:
         live = await self._tenure.read_live(self._kind, self.key)
         if live is None or meta_of(live).deletion_timestamp:
             return False
-        return _orders_in(live) in map(_orders_in, filter(None, (self.raw, self._writes.primary)))
+        (content, notes), (our_content, our_notes) = _orders_in(live), _orders_in(self.raw)
+        differing = {
+            key: our_notes.get(key) for key in notes | our_notes if notes.get(key) != our_notes.get(key)
+        }
+        # A note that differed last time too, and that the cache has followed since, is a stamp and no order.
+        earlier, memory.differing_notes = memory.differing_notes or {}, differing or None
+        return content == our_content and all(
+            earlier.get(key, text) != text for key, text in differing.items()
+        )
 
     async def is_being_deleted(self) -> bool:
         """By the server's word. An object that is gone counts, unless another has its name by now."""

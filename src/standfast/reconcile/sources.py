@@ -139,7 +139,7 @@ class Mapped(_Watched):
             try:
                 names = self._mapper.names(decode(self._mapper.kind, entry.raw))
                 primaries = keys_of(self._primary, names, key.namespace)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 ObjectLog(kind=self._mapper.kind.__name__, **key._asdict()).error(
                     "Its watch function failed, so this change waits for the next resync: %s", describe(error)
                 )

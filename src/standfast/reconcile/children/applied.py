@@ -169,6 +169,8 @@ class _Comparison:
     def holds_map(self, given: Json, live: Json, owned: Json, under: str) -> bool:
         if any(field != "." and field[2:] not in given for field in owned):
             return False  # a field that is no longer given has to be removed
+        if under == "env" and "value" in given and "valueFrom" in live.keys() - given.keys():
+            return False
         for key, value in given.items():
             fields = owned.get("f:" + key)
             if fields is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -67,7 +68,7 @@ class Children:
         self._memory = memory
         self._log = log
         self._followers = followers
-        self._is_owner_current = primary.is_current
+        self._is_owner_current = functools.partial(primary.is_current, memory)
         followers.file(primary.key, ())
         self._prepared = 0
         self._wanted: set[tuple[str, Key]] = set()
@@ -113,6 +114,7 @@ class Children:
             if (view.kind.resource, key) not in self._wanted and self._may_prune(child := parse(entry.raw))
         ]
         if unwanted and not await self._is_owner_current():
+            self._log.info("Pruning waits for the next pass, since this object has changed meanwhile.")
             return False
         for kind, key, metadata in unwanted:
             # With the version, so that a child which has just been given away is spared.

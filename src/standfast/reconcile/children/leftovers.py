@@ -9,10 +9,10 @@ from typing import Any
 from standfast.kinds.base.schema import Schema
 from standfast.kinds.base.wire import Json
 from standfast.reconcile.children.applied import is_built_in
-from standfast.reconcile.fields import ABSENT, Path, parts_of, step_to, value_at
+from standfast.reconcile.fields import ABSENT, Path, owners_of, parts_of, step_to, value_at
 
 # Structs that merely hold things. What others put in one stays when we no longer give anything in it.
-_HOLDERS = ("metadata", "spec", "template", "jobTemplate")
+_HOLDERS = ("metadata", "spec", "template", "jobTemplate", "resources")
 _POD_SPECS = (
     ("spec", "template", "spec"),
     ("spec", "jobTemplate", "spec", "template", "spec"),
@@ -50,7 +50,7 @@ def _is_shared(name: str | int, value: Any, schema: Schema) -> bool:
 
 
 def stale_defaults(body: Json, live: Json, dropped: Sequence[Path]) -> Iterator[Path]:
-    """Values that the server derived from a field which now changes. It would not derive them again."""
+    """Values that follow from a field which now changes, and that the server would let stand."""
     if not is_built_in(body):
         return
 
@@ -66,10 +66,35 @@ def stale_defaults(body: Json, live: Json, dropped: Sequence[Path]) -> Iterator[
             yield ("spec", strategy, "rollingUpdate")
     for pod in _POD_SPECS:
         yield from ((*pod, alias) for name, alias in _ALIASES if changes(*pod, name) and is_left(*pod, alias))
+        for part in ("containers", "initContainers"):
+            for path, given, stored in _namesakes(body, live, (*pod, part)):
+                default = _pull_policy(stored.get("image"))
+                if "imagePullPolicy" not in given and stored.get("imagePullPolicy") == default:
+                    is_outdated = _pull_policy(given.get("image", stored.get("image"))) != default
+                    if is_outdated and not owners_of(live, [(*path, "imagePullPolicy")]):
+                        yield (*path, "imagePullPolicy")
+                for inner, variable, found in _namesakes(given, stored, ("env",)):
+                    if variable.get("value") == "" and "valueFrom" in found.keys() - variable.keys():
+                        yield (*path, *inner, "valueFrom")  # the server lets it stand beside an empty value
     if body["kind"] == "NetworkPolicy" and is_left("spec", "policyTypes") and changes("spec", "egress"):
         derived = ["Ingress", "Egress"] if live["spec"].get("egress") else ["Ingress"]
         if live["spec"]["policyTypes"] == derived:
             yield ("spec", "policyTypes")
+
+
+def _namesakes(body: Json, live: Json, path: Path) -> Iterator[tuple[Path, Json, Json]]:
+    """The items of a list that both have: the place in `live`, the given item, and the stored one."""
+    given, stored = value_at(body, path), value_at(live, path)
+    if isinstance(given, list) and isinstance(stored, list):
+        ours = {item.get("name"): item for item in given if isinstance(item, dict)}
+        yield from (
+            ((*path, at), ours[item["name"]], item) for at, item in enumerate(stored) if item["name"] in ours
+        )
+
+
+def _pull_policy(image: object) -> str:
+    name, _, digest = str(image).rpartition("/")[2].partition("@")
+    return "Always" if name.endswith(":latest") or not (digest or ":" in name) else "IfNotPresent"
 
 
 def merged(live: Any, given: Any, schema: Schema) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -23,6 +25,7 @@ from standfast.reconcile.fields import (
     owners_of,
     parse_path,
     show_paths,
+    union,
     value_at,
     without,
 )
@@ -47,7 +50,8 @@ _ABOUT_SIZE = ("FieldValueTooLong", "FieldValueTooMany")
 class ChildUpdate:
     """Where the apply alone would not do, one patch goes first.
 
-    That patch also holds all that the apply gives, so a workload rolls out only once.
+    That patch also holds all that the apply gives, so a workload rolls out only once. It has a field manager
+    of its own, whose fields then pass to ours. So even after a crash they go when they are no longer given.
     """
 
     def __init__(self, tenure: Tenure, log: ObjectLog, kind: Kind, key: Key, body: Json, live: Json) -> None:
@@ -60,12 +64,15 @@ class ChildUpdate:
         self._body = body
         self._live = live
         self._ours = applied_entry(live, tenure.api.field_manager, body["apiVersion"])
+        self._repairer = f"{tenure.api.field_manager}/repair"
         self._dry_run = False
 
     async def is_needed(self, *, may_be_same: bool) -> bool:
         """Call it first. `may_be_same` is false where the body is known to differ from the last one."""
         await self._keep_replicas()
         body, live, manager = self._body, self._live, self._api.field_manager
+        if self._has_open_repair():
+            return True
         if is_applied(body, live, manager):
             return False
         if is_built_in(body) or not (may_be_same and self._ours):
@@ -79,7 +86,10 @@ class ChildUpdate:
         async def apply(repaired: bytes | None) -> bytes:
             if repaired and dry_run:
                 return repaired
-            found = (parse(repaired) if repaired else self._live)["metadata"]
+            if repaired:
+                self._live = parse(repaired)
+                await self._close_repair()
+            found = self._live["metadata"]
             checked = {"uid": found["uid"]}
             # A child may have been given away since, and a count of replicas that we keep may have changed.
             if is_owned or value_at(self._body, _REPLICAS) is not ABSENT:
@@ -87,6 +97,9 @@ class ChildUpdate:
             manifest = self._body | {"metadata": self._body["metadata"] | checked}
             return await self._api.apply(self._kind, self._key, manifest, dry_run=dry_run)
 
+        if self._has_open_repair() and not dry_run:
+            await self._read_all_managers()
+            await self._close_repair()
         may_repair = may_repair and is_owned
         try:
             return await apply(await self._remove_leftovers() if may_repair else None)
@@ -102,6 +115,27 @@ class ChildUpdate:
             if may_repair and _faults(error) and (repaired := await self._repair(await self._schema())):
                 return await apply(repaired)
             raise
+
+    def _has_open_repair(self) -> bool:
+        return any(entry.get("manager") == self._repairer for entry in entries_of(self._live))
+
+    async def _close_repair(self) -> None:
+        ours = {"manager": self._api.field_manager, "operation": "Apply"}
+        mine = [each for each in entries_of(self._live) if each.get("manager") == self._repairer]
+        if mine:
+            mine += [
+                each
+                for each in entries_of(self._live)
+                if ours.items() <= each.items() and not each.get("subresource")
+            ]
+            fields = functools.reduce(union, (each.get("fieldsV1") or {} for each in mine))
+            others = [each for each in entries_of(self._live) if each not in mine]
+            await self._set_managers([*others, mine[0] | ours | {"fieldsV1": fields}])
+
+    async def _set_managers(self, entries: list[Json]) -> None:
+        metadata = {"managedFields": entries, "resourceVersion": self._live["metadata"]["resourceVersion"]}
+        self._live = parse(await self._api.patch(self._kind, self._key, {"metadata": metadata}))
+        self._ours = applied_entry(self._live, self._api.field_manager, self._body["apiVersion"])
 
     async def _keep_replicas(self) -> None:
         """A count that is no longer given stays, and is ours until an autoscaler or a person sets one."""
@@ -131,8 +165,7 @@ class ChildUpdate:
             entry if await self._is_served(entry["apiVersion"]) else entry | current
             for entry in entries_of(self._live)
         ]
-        metadata = {"managedFields": entries, "resourceVersion": self._live["metadata"]["resourceVersion"]}
-        await self._api.patch(self._kind, self._key, {"metadata": metadata})
+        await self._set_managers(entries)
 
     def _as_immutable(self, error: Invalid) -> Immutable | None:
         """Names the fields, but none of the values, which the server's own message dumps."""
@@ -211,7 +244,8 @@ class ChildUpdate:
         patch = merge_patch(self._live, wanted)
         patch.setdefault("metadata", {})["resourceVersion"] = self._live["metadata"]["resourceVersion"]
         try:
-            return await self._api.patch(self._kind, self._key, patch, dry_run=self._dry_run)
+            api = dataclasses.replace(self._api, field_manager=self._repairer)
+            return await api.patch(self._kind, self._key, patch, dry_run=self._dry_run)
         except NotFound as error:
             raise self._changed() from error
 
