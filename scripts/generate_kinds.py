@@ -9,13 +9,17 @@ import subprocess
 import sys
 import urllib.request
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from standfast.deploy.generate.names import field_name
+import msgspec
+
+from standfast.deploy.generate.reading import Schema
+from standfast.deploy.generate.shapes import Field, Hint, Walk
+from standfast.deploy.generate.source import class_source, field_name
 from standfast.testing import ControlPlane
 
 Json = dict[str, Any]
@@ -35,7 +39,7 @@ PLAIN_TYPES = {
     "meta_v1.MicroTime": "datetime",
     "meta_v1.DeleteOptions": "dict[str, Any]",
 }
-SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
+FORMATS = {"byte": "bytes", "double": "float"}
 HAND_WRITTEN = ("Condition", "ObjectMeta", "OwnerReference")
 # Every module starts with all of these, and ruff drops those that it does not use.
 IMPORTS = """
@@ -107,15 +111,14 @@ def qualified(schema_name: str) -> str:
     return f"{group}_{version}.{name}"
 
 
-def referent(schema: Json) -> str | None:
-    reference = schema.get("allOf", [schema])[0].get("$ref")
-    return qualified(reference) if reference else None
+class Module(Walk):
+    """One group version's classes, each after those that it refers to.
 
-
-class Module:
-    """The source of one group version's classes, each after those that it refers to."""
+    Unlike a CRD's, they have the names and types of their Go structs, and require nothing.
+    """
 
     def __init__(self, api: Api, name: str, modules: dict[str, "Module"]) -> None:
+        super().__init__()
         self._api = api
         self._name = name
         self._modules = modules
@@ -136,42 +139,25 @@ class Module:
         kind = self._api.kinds.get(f"{self._name}.{name}", {})
         base = "Model" if not kind else "SecretBase" if name == "Secret" else "Resource"
         keywords = "".join(f"{key}={value!r}, " for key, value in kind.items())
-        body = "".join(f"    {line}\n" for line in self._fields(name, bool(kind))) or "    pass\n"
-        self._classes[name] = f"class {name}({base}, {keywords}omit_defaults=True):\n{body}"
+        schema = msgspec.convert(self._api.schemas[f"{self._name}.{name}"], Schema)
+        fields = self.fields_of_kind(name, schema) if kind else self.fields((name,), schema)
+        named = {field_name(each.wire_name): _inside_class(each, name, schema) for each in fields}
+        self._classes[name] = class_source(f"class {name}({base}, {keywords}omit_defaults=True):", "", named)
 
-    def _fields(self, owner: str, is_kind: bool) -> Iterator[str]:
-        schema = self._api.schemas[f"{self._name}.{owner}"]
-        properties = schema.get("properties", {})
-        for wire_name, described in sorted(properties.items()):
-            if is_kind and wire_name in ("apiVersion", "kind", "metadata"):
-                continue
-            name, hint = field_name(wire_name), self._hint(described)
-            if is_kind and name in ("spec", "status"):
-                default = f"default_factory={hint}"
-            elif (owner, name) == ("PodSpec", "containers"):
-                default = "default_factory=list"
-            elif hint == "str" and wire_name in schema.get("required", ()):
-                default = 'default=""'
-            else:
-                hint, default = hint if hint == "Any" else f"{hint} | None", "default=None"
+    def field(self, path: tuple[str, ...], schema: Schema, required: list[str]) -> Field:
+        name, hint = path[-1], self.hint(path, schema)
+        if path == ("PodSpec", "containers"):
+            return Field(name, hint, "empty")
+        if name in required and hint.template == "str":
+            return Field(name, hint, '""')
+        return Field(name, hint.or_else("None"), "None")
 
-            # A field named `int` hides the built-in from the annotations of its class.
-            hint = re.sub(r"\b[a-z]+\b", lambda word: _unhidden(word[0], properties), hint)
-            if re.search(rf"(?<![.\w]){owner}\b", hint):
-                hint = repr(hint)
-            if wire_name != re.sub(r"_(.)", lambda letter: letter[1].upper(), name):
-                default += f", name={wire_name!r}"
-            plain = re.fullmatch(r'default=(None|"")', default)
-            yield f"{name}: {hint} = {plain[1] if plain else f'field({default})'}"
-
-    def _hint(self, schema: Json) -> str:
-        if target := referent(schema):
-            return self._class_hint(target)
-        if schema["type"] == "array":
-            return f"list[{self._hint(schema['items'])}]"
-        if schema["type"] == "object":
-            return f"dict[str, {self._hint(schema['additionalProperties'])}]"
-        return "bytes" if schema.get("format") == "byte" else SCALARS[schema["type"]]
+    def hint(self, path: tuple[str, ...], schema: Schema) -> Hint:
+        if reference := schema.all_of[0]["$ref"] if schema.all_of else schema.ref:
+            return Hint(self._class_hint(qualified(reference)))
+        if schema.format in FORMATS:
+            return Hint(FORMATS[schema.format])
+        return super().hint(path, schema)
 
     def _class_hint(self, target: str) -> str:
         if target in PLAIN_TYPES:
@@ -183,8 +169,13 @@ class Module:
         return name if module == self._name else target
 
 
-def _unhidden(word: str, properties: Json) -> str:
-    return f"builtins.{word}" if word in properties else word
+def _inside_class(field: Field, owner: str, schema: Schema) -> Field:
+    """There a field named `int` hides the built-in, and the class's own name is not yet defined."""
+    hint = str(field.hint)
+    for hidden in {"bool", "int", "str"} & schema.properties.keys():
+        hint = re.sub(rf"\b{hidden}\b", f"builtins.{hidden}", hint)
+    is_recursive = re.search(rf"(?<![.\w]){owner}\b", hint)
+    return replace(field, hint=Hint(repr(hint) if is_recursive else hint), summary="")
 
 
 def render(api: Api) -> dict[str, str]:

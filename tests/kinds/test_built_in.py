@@ -87,9 +87,14 @@ def test_wire_names_are_the_servers(classes, openapi):
         assert {*cls.__struct_encode_fields__, *implied} == set(openapi.schemas[name].get("properties", ()))
 
 
+def referent(schema):
+    reference = schema.get("allOf", [schema])[0].get("$ref")
+    return generate_kinds.qualified(reference) if reference else None
+
+
 def filled(schema, schemas, inside=()):
     """A value with every field that the schema has, all of them zero where Go can tell zero from unset."""
-    if name := generate_kinds.referent(schema):
+    if name := referent(schema):
         special = {
             "meta_v1.Time": "2026-01-02T03:04:05Z",
             "meta_v1.MicroTime": "2026-01-02T03:04:05.000000Z",
@@ -124,7 +129,7 @@ def test_every_field_of_every_kind_survives_and_micro_times_keep_six_digits(clas
 
 def test_the_micro_time_table_covers_every_micro_time(classes, openapi):
     def micro_times(schema, inside):
-        name = generate_kinds.referent(schema)
+        name = referent(schema)
         if name == "meta_v1.MicroTime":
             yield ()
         elif name and name not in inside:

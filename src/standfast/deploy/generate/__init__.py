@@ -1,1 +1,1 @@
-"""Typed classes for someone else's CRD."""
+"""Turns schemas into typed classes, for `standfast generate` and for the built-in kinds."""

@@ -34,6 +34,10 @@ class Schema(msgspec.Struct, rename="camel"):
     keeps_unknown: bool = field(default=False, name="x-kubernetes-preserve-unknown-fields")
     is_int_or_string: bool = field(default=False, name="x-kubernetes-int-or-string")
     is_embedded: bool = field(default=False, name="x-kubernetes-embedded-resource")
+    # These shape only the built-in kinds.
+    format: Any = None
+    ref: Any = field(default=None, name="$ref")
+    all_of: Any = None
 
 
 class _Validation(msgspec.Struct):
