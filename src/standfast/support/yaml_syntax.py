@@ -29,7 +29,6 @@ _COMMON_MISTAKES = {
 }
 _TOO_DEEP = f"nesting passes the limit of {MOST_LEVELS} levels"
 _RAW_ONLY_IN_JSON = r"[\x7f-\x9f\u2028\u2029\ufffe\uffff]"
-_UNPRINTABLE = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]"
 
 
 def compose(text: str, source: str) -> list[Any]:
@@ -38,15 +37,16 @@ def compose(text: str, source: str) -> list[Any]:
 
     # Joining files leaves their byte order marks at the starts of lines.
     text = _json_as_yaml(re.sub("(?m)^\ufeff+", "", text))
-    if found := re.search(_UNPRINTABLE, text):
-        cause = f"the control character U+{ord(found[0]):04X} is not allowed. Remove it"
-        raise fault_at(source, text.count("\n", 0, found.start()) + 1, cause)
     try:
         _check_limits(text, source)
         roots: list[Any] = list(yaml.compose_all(text, _loader()))
     except yaml.MarkedYAMLError as error:
         raise fault_at(source, *_explain(error, text)) from None
-    except (ValueError, OverflowError):  # without libyaml
+    except yaml.reader.ReaderError as error:
+        before = text.partition(chr(error.character))[0]  # libyaml's own position counts bytes
+        cause = f"the control character U+{error.character:04X} is not allowed. Remove it"
+        raise fault_at(source, before.count("\n") + 1, cause) from None
+    except (ValueError, OverflowError):  # half of a surrogate pair, or a code beyond Unicode
         raise UsageError(f"{source} holds an escape that stands for no character.") from None
     return [root for root in roots if tag_of(root) != "null"]
 
