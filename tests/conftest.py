@@ -30,6 +30,45 @@ AUDIT_POLICY = {
     "rules": [{"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]}],
 }
 
+SERVER_FIXTURES = {"plane", "managed_plane"}
+WORKERS = 3
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out what needs a server or is marked slow")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Tests wait more than they work. A worker takes whole files, and starts a control plane of its own."""
+    paths = [config.invocation_params.dir / argument.partition("::")[0] for argument in config.args]
+    files = {file for path in paths for file in (path.rglob("test_*.py") if path.is_dir() else [path])}
+    if len(files) < 2 or config.getoption("capture") == "no":  # what workers print is lost
+        return 0
+    return min(len(files), WORKERS)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if SERVER_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("server")
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
+
+
+def is_quick(item):
+    return not (item.get_closest_marker("server") or item.get_closest_marker("slow"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A quick test finds no etcd or API server to start, and neither do its fixtures and child processes."""
+    with pytest.MonkeyPatch.context() as patch:
+        if is_quick(item):
+            patch.setenv("STANDFAST_BINARIES", "/this-test-needs/pytest.mark.server")
+        return (yield)
+
 
 @pytest.fixture(scope="module", autouse=True)
 def own_secrets():

@@ -38,6 +38,7 @@ def installed(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow  # it builds and installs the wheel
 def test_the_wheel_is_whole_and_is_what_runs(installed, tmp_path):
     code = "import standfast, pytest_standfast, sys; print(*standfast.__path__, *sys.path, sep='\\n')"
     package, *path = map(Path, output_of(installed / "bin/python", "-c", code, folder=tmp_path).splitlines())
@@ -53,11 +54,13 @@ def test_the_wheel_is_whole_and_is_what_runs(installed, tmp_path):
     assert files(package / "cli/new_project") == files(ROOT / "src/standfast/cli/new_project")
 
 
+@pytest.mark.server
 def test_the_demo_passes(installed, tmp_path):
     said = output_of(installed / "bin/standfast", "demo", "handover", "version-skew", folder=tmp_path)
     assert "promises were kept" in said
 
 
+@pytest.mark.slow  # it builds and installs the wheel
 def test_a_new_project_depends_on_the_wheel(installed, tmp_path):
     output_of(installed / "bin/standfast", "new", "greeter", folder=tmp_path)
     [wheel] = installed.glob("*.whl")

@@ -25,6 +25,7 @@ CONVERGENCE = [
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("cases", [LEADERSHIP, CONVERGENCE], ids=["leadership", "convergence"])
+@pytest.mark.server
 async def test_each_defect_is_found(tmp_path, monkeypatch, cases):
     async with drilling(tmp_path, monkeypatch) as run:
         outcomes = [await run(drill, defect) for drill, defect, _ in cases]
@@ -35,6 +36,7 @@ async def test_each_defect_is_found(tmp_path, monkeypatch, cases):
     assert found == [("failed", True)] * len(cases)
 
 
+@pytest.mark.server
 async def test_duplicates_after_a_kill_are_found_though_their_names_are_made_up(tmp_path, monkeypatch):
     async with drilling(tmp_path, monkeypatch, "--election=none", defect="progress in status") as run:
         outcome = await run("sigkill", "progress in status")
@@ -48,6 +50,7 @@ async def test_duplicates_after_a_kill_are_found_though_their_names_are_made_up(
         assert (await run("sigterm", "")).verdict == "not applicable"
 
 
+@pytest.mark.server
 async def test_a_deadlock_is_found_and_the_sound_operator_passes(tmp_path, monkeypatch):
     async with drilling(tmp_path, monkeypatch, "--election=for-life") as run:
         assert "did not take the lock" in (await run("stale-lock", "waits for the dead")).detail

@@ -3,11 +3,14 @@
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks.soak.checks import Child, Edits, Leaders, Owner, Usage, growth, warm_and_last
 from benchmarks.soak.schedule import Kind, schedule
 from tests.harness.fleet import ROOT
 
 
+@pytest.mark.server
 def test_a_short_soak_passes(tmp_path):
     # This seed freezes the leader past its lease, ends a replica in each way, edits and orphans
     # children, and restores etcd.

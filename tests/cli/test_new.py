@@ -19,8 +19,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "says"),
     [
-        ("pytest", "1 passed"),
-        ("mypy --strict", "no issues found in 2 source files"),
+        pytest.param("pytest", "1 passed", marks=pytest.mark.server),
+        pytest.param("mypy --strict", "no issues found in 2 source files", marks=pytest.mark.slow),
         ("standfast manifests my_greeter.py --image greeter:1", "greetings.my-greeter.example.com"),
     ],
 )

@@ -173,6 +173,7 @@ async def own_cluster(corpus):
             yield client
 
 
+@pytest.mark.server
 async def test_the_corpus_goes_through_its_classes_to_the_server(corpus, command, own_cluster, tmp_path):
     files = sorted((corpus / "crds").glob("*.yaml"))
     assert len(files) == 10
@@ -192,6 +193,7 @@ async def test_the_corpus_goes_through_its_classes_to_the_server(corpus, command
     assert_well_typed(tmp_path)
 
 
+@pytest.mark.slow  # it runs mypy
 def test_odd_fields_are_well_typed_and_need_no_check_for_none(generate, tmp_path):
     kinds = [ODD_CRD, crd(kind="Model"), crd(OPEN | {"type": "object"}, kind="Free")]
     usage = "\nphase: str | None = Oddity().status.phase\nsize: int | None = GenerateModel().spec.size\n"

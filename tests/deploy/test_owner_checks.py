@@ -18,6 +18,7 @@ def checking_plane():
         yield plane
 
 
+@pytest.mark.server
 async def test_it_adopts_takes_back_and_repairs(checking_plane, tmp_path):
     operator = Operator("widgets")
 

@@ -45,6 +45,7 @@ def load(tmp_path, monkeypatch):
         sys.modules.pop(path.stem, None)
 
 
+@pytest.mark.slow  # it runs mypy
 def test_all_python_passes_mypy(tmp_path):
     names = [path for page in manual.PAGES for path in manual.write_python(page, tmp_path)]
     assert len(set(names)) == len(names), "two pages have a file of the same name"

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ssl
 
+import pytest
 from yarl import URL
 
 from standfast import Client, Operator
@@ -87,6 +88,7 @@ async def take_the_seat(plane):
     return None
 
 
+@pytest.mark.server
 async def test_the_cache_flows_and_the_replica_stays_ready(tmp_path, monkeypatch):
     monkeypatch.setattr(watch, "_SILENCE", 0.5)
     monkeypatch.setattr(heartbeat, "_PERIOD", 0.2)

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 
+import pytest
+
 from standfast import Client
 from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
@@ -25,6 +27,7 @@ async def resident_bytes(replica):
     return next(float(line.split()[1]) for line in lines if line.startswith("process_resident_memory_bytes"))
 
 
+@pytest.mark.server
 async def test_200_mib_of_unrelated_secrets_stay_out_of_memory(tmp_path):
     """They arrive by watch in one replica, and by list in the next."""
 

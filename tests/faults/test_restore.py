@@ -78,6 +78,7 @@ def texts_in(replica):
     ]
 
 
+@pytest.mark.server
 async def test_leader_and_standbys_follow_a_restore_that_breaks_no_watch(own_plane, admin):
     """One standby audits often. The other hardly does, so only its first pass is left to notice."""
     await install_crds(admin, crds_for([Widget]))
@@ -100,6 +101,7 @@ async def test_leader_and_standbys_follow_a_restore_that_breaks_no_watch(own_pla
     assert seen[0] == ("a b c", ["a", "b", "c"])
 
 
+@pytest.mark.server
 async def test_a_cache_follows_even_where_a_version_names_other_content(own_plane, admin):
     """The cache's process is frozen meanwhile, so it never sees versions go back."""
     async with contextlib.AsyncExitStack() as stack:

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 # --strict also fails on an `ignore` that is not needed.
 SAMPLE = """
 from standfast.kinds import Model, Resource, Status
@@ -26,6 +28,7 @@ Report()  # type: ignore[call-arg]
 """
 
 
+@pytest.mark.slow  # it runs mypy
 def test_a_kind_needs_no_status_and_is_still_checked(tmp_path):
     (tmp_path / "sample.py").write_text(SAMPLE)
     (tmp_path / "mypy.ini").write_text("[mypy]\nplugins = standfast.kinds.mypy_plugin\n")

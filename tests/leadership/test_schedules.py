@@ -5,7 +5,9 @@ import pytest
 from tests.leadership.simulation import World
 
 
-@pytest.mark.parametrize("first_seed", range(0, 600, 100))
+@pytest.mark.parametrize(
+    "first_seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(100, 600, 100))]
+)
 def test_there_are_never_two_open_fences_and_someone_leads_in_the_end(first_seed):
     terms = deletions = 0
     for seed in range(first_seed, first_seed + 100):

@@ -2,7 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.slow  # it runs mypy
 def test_user_code_passes_strict_mypy_and_its_mistakes_do_not():
     sample = Path(__file__).with_name("typed_operator.py")
     # From the root, for the cache that linting has filled.

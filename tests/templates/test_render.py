@@ -92,16 +92,21 @@ def test_an_operator_can_refuse_to_read_secrets(render):
 @pytest.mark.parametrize(
     ("template", "said"),
     [
-        (
+        pytest.param(
             "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
             "line 3: rendering passed the limit of 5 s",
+            marks=pytest.mark.slow,
         ),
         ("{{ 'a' * 10**10 }}", "line 3: rendering passed the limit of 1024 MiB"),
         (
             "{% for a in range(99999) %}{{ 'a' * 1000 }}{% endfor %}",
             "line 3: the output passes the limit of 8 MiB",
         ),
-        ("{{ [0] * 10**5 in [[0] * (10**5 - 1) + [1]] * 10**7 }}", "Rendering passed the limit of 5 s"),
+        pytest.param(
+            "{{ [0] * 10**5 in [[0] * (10**5 - 1) + [1]] * 10**7 }}",
+            "Rendering passed the limit of 5 s",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_limits(render, template, said):

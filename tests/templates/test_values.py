@@ -49,6 +49,7 @@ def every_place(tmp_path_factory):
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)
 @given(st.one_of(TEXTS, st.integers(-(2**63), 2**63 - 1), st.booleans()))
+@pytest.mark.slow  # a long search
 def test_no_value_changes_the_structure_or_its_own_type(every_place, value):
     (manifest,) = every_place.render(Job("one", "here", "", {"v": value}, False)).manifests
     text = str(value).lower() if isinstance(value, bool) else str(value)

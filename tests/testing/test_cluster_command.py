@@ -47,6 +47,7 @@ def kubectl(full_cluster):
     return Kubectl(ControlPlane().binary("kubectl"), full_cluster[1])
 
 
+@pytest.mark.server
 def test_the_controller_manager_collects_garbage(kubectl):
     uid = kubectl.create("ConfigMap", "owner")["metadata"]["uid"]
     owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid}
@@ -55,6 +56,7 @@ def test_the_controller_manager_collects_garbage(kubectl):
     wait_until(lambda: not kubectl("get", "configmap", "child", "--ignore-not-found"))
 
 
+@pytest.mark.server
 def test_the_scheduler_binds_a_pod(kubectl):
     kubectl.create("Node", "only", status={"capacity": {"pods": "10"}})
     spec = {"containers": [{"name": "main", "image": "none"}], "tolerations": [{"operator": "Exists"}]}
@@ -63,6 +65,7 @@ def test_the_scheduler_binds_a_pod(kubectl):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.server
 def test_the_only_port_is_the_api_servers_on_loopback(full_cluster):
     process, kubeconfig = full_cluster
     family = descendants(process.pid)
@@ -86,6 +89,7 @@ def listening(pids):
     )
 
 
+@pytest.mark.server
 def test_sigterm_stops_it_cleanly_and_the_users_kubeconfig_is_untouched(tmp_path):
     users_own = tmp_path / "config"
     users_own.write_text("mine")
@@ -106,6 +110,7 @@ def test_sigterm_stops_it_cleanly_and_the_users_kubeconfig_is_untouched(tmp_path
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 0), (signal.SIGTERM, 0), (signal.SIGKILL, -9)])
+@pytest.mark.server
 def test_a_signal_during_the_start_leaves_no_process_and_no_data(tmp_path, sent, status):
     with cluster(tmp_path) as process:
         wait_until(lambda: pid_of("kube-apiserver", process))
@@ -118,6 +123,7 @@ def test_a_signal_during_the_start_leaves_no_process_and_no_data(tmp_path, sent,
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.server
 def test_the_death_of_a_component_ends_it_with_the_log(tmp_path):
     with cluster(tmp_path) as process:
         read_line(process.stdout)
@@ -132,6 +138,7 @@ def test_the_death_of_a_component_ends_it_with_the_log(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.server
 def test_a_bad_version_is_a_wrong_call(tmp_path):
     with cluster(tmp_path, "--kubernetes-version", "latest") as process:
         output, errors = process.communicate(timeout=20)

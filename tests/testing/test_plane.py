@@ -78,6 +78,7 @@ def test_credentials_are_private(plane):
     assert plane.token not in commands
 
 
+@pytest.mark.server
 def test_a_lost_race_for_the_port_and_a_hostile_environment_are_survived(monkeypatch):
     monkeypatch.setenv("ETCD_DATA_DIR", "elsewhere")  # etcd refuses a variable that a flag shadows
     with socket.create_server(("127.0.0.1", 0)) as squatter:
@@ -95,6 +96,7 @@ def test_a_lost_race_for_the_port_and_a_hostile_environment_are_survived(monkeyp
     plane.stop()
 
 
+@pytest.mark.server
 def test_a_component_that_dies_at_start_is_reported_and_nothing_is_left(monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     before = set(descendants(os.getpid()))

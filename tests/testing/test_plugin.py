@@ -239,6 +239,7 @@ def test_it():
     assert "1 passed" in run_pytest(tmp_path, test).stdout
 
 
+@pytest.mark.server
 def test_strict_mode_with_a_controller_manager(tmp_path):
     test = """
 import pytest

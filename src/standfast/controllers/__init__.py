@@ -1,1 +1,1 @@
-"""Ready-made operators, written against the public API alone."""
+"""Ready-made operators. They reach the cluster as any operator does, and share the helpers in `support`."""
