@@ -12,7 +12,7 @@ from pathlib import Path
 from aiohttp import web
 
 from standfast.process import ScratchFolder
-from standfast.testing.plane.ports import unused_port
+from standfast.testing.plane.flags import unused_port
 from standfast.testing.replica import ReplicaProcess, eventually
 
 PODS = 200

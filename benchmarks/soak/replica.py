@@ -12,7 +12,7 @@ from aiohttp import web
 
 from standfast.kinds.base.wire import Json
 from standfast.testing import Exchange, FaultProxy
-from standfast.testing.drills.locks import Lock, is_work
+from standfast.testing.drills.objects import Lock, is_work
 from standfast.testing.proxy import Forward
 from standfast.testing.replica import ReplicaProcess
 

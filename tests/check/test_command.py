@@ -11,7 +11,7 @@ from standfast.cli.main import main
 from standfast.testing import Drills, Outcome
 from standfast.testing.drills import reports
 from standfast.testing.drills.end_state import Expectation
-from standfast.testing.drills.inputs import Moment
+from standfast.testing.drills.inputs import TimelineEntry
 from tests.check.small import TIMING
 from tests.deploy.steps import manifests
 from tests.harness.fleet import ROOT
@@ -80,7 +80,9 @@ def test_bad_input_is_refused_before_anything_starts(capsys, arguments, said):
 
 def test_an_operators_text_stays_text_in_every_report():
     text = "<script>\x1b[2J&"
-    outcomes = [Outcome("idle", "no writes", "failed", text, 1.0, [Moment(0.0, "replica-1", text, True)])]
+    outcomes = [
+        Outcome("idle", "no writes", "failed", text, 1.0, [TimelineEntry(0.0, "replica-1", text, True)])
+    ]
     assert b"<script>" not in reports.as_html(outcomes, lambda _: text)
     assert "\x1b" not in reports.as_text(outcomes, str)
     assert "<script>" in ElementTree.fromstring(reports.as_junit(outcomes, lambda _: text))[0][0].get(

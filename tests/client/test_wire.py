@@ -22,7 +22,7 @@ from standfast.client.http import route as host
 from standfast.client.http.request import Request
 from standfast.client.http.transport import Transport
 from standfast.support.errors import UsageError
-from standfast.testing.plane.ports import unused_port
+from standfast.testing.plane.flags import unused_port
 from standfast.testing.replica import eventually
 from tests.config.certificates import Issued
 from tests.harness.proxy import kubeconfig_for

@@ -10,7 +10,7 @@ from standfast.client import Client, Forbidden, Unavailable
 from standfast.kinds.authentication_v1 import SelfSubjectReview
 from standfast.kinds.core_v1 import Namespace
 from standfast.support.errors import UsageError
-from standfast.testing.plane.ports import unused_port
+from standfast.testing.plane.flags import unused_port
 from tests.config.certificates import Issued, data
 from tests.config.proxies import Gateway, http_connect, socks5, tunnel
 

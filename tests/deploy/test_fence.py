@@ -12,7 +12,7 @@ from standfast import Client
 from standfast.client import Unavailable
 from standfast.client.address import Key
 from standfast.client.errors import FENCE_MESSAGE
-from standfast.deploy.fence import fence_for
+from standfast.deploy.policies import fence_for
 from standfast.kinds import ObjectMeta
 from standfast.kinds.coordination_v1 import Lease, LeaseSpec
 from standfast.kinds.core_v1 import ConfigMap

@@ -10,13 +10,18 @@ from standfast.deploy.install import install_crds
 from tests.etcd.steps import Site
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="session")
 def membership_crd(plane):
     async def install():
         async with Client(plane.kubeconfig) as client:
             await install_crds(client, crds_for([EtcdMembership]))
 
     asyncio.run(install())
+
+
+@pytest.fixture
+def client(client, membership_crd):
+    return client
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from standfast.controllers.etcd.plan import (
     AddLearner,
+    Blocked,
     Cluster,
     Desired,
-    Hold,
     Member,
     MoveLeadership,
     Promote,
@@ -65,7 +65,7 @@ def has_quorum(cluster):
 def test_no_step_takes_a_quorum_away(cluster, wanted, spared):
     for _ in range(40):
         step = next_step(desire(wanted), cluster, spared)
-        if step is None or isinstance(step, Hold):
+        if step is None or isinstance(step, Blocked):
             return
         assert has_quorum(cluster)
         match step:
@@ -101,7 +101,7 @@ def test_every_plan_ends_as_desired_once_the_desired_members_run(cluster, wanted
             return
         if step is None:
             break
-        assert not isinstance(step, Hold)
+        assert not isinstance(step, Blocked)
         cluster = after(cluster, step)
     assert {each.id: each.is_learner for each in cluster.members} == dict.fromkeys(wanted, False)
 

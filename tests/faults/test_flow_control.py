@@ -19,7 +19,7 @@ from standfast.operator.operator import declarations_of
 from standfast.operator.replica import Replica
 from standfast.operator.settings import ReplicaSettings
 from standfast.testing import ControlPlane
-from standfast.testing.fixture.in_process import becomes_ready
+from standfast.testing.fixture.running import becomes_ready
 from standfast.testing.replica import eventually
 from tests.client.tools import config_map, impersonating
 

@@ -10,8 +10,7 @@ from standfast.leadership.term import track_default_executor
 from standfast.operator.operator import declarations_of
 from standfast.operator.replica import Replica
 from standfast.operator.settings import ReplicaSettings
-from standfast.testing.fixture.in_process import becomes_ready
-from standfast.testing.fixture.running import current_ready
+from standfast.testing.fixture.running import becomes_ready, current_ready
 from standfast.testing.replica import eventually
 from tests.harness.widgets import Widget, ready_of
 

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from standfast.testing.plane.ports import unused_port
+from standfast.testing.plane.flags import unused_port
 from standfast.testing.replica import eventually
 
 SERVICE = str(Path(__file__).with_name("service.py"))

@@ -23,7 +23,8 @@ from standfast.kinds.core_v1 import (
     HTTPHeader,
     TCPSocketAction,
 )
-from standfast.node.probes.network import NetworkProber, Result
+from standfast.node.probes.network import NetworkProber
+from standfast.node.probes.outcome import Result
 
 SUCCESS, FAILURE, ERROR = Result.SUCCESS, Result.FAILURE, Result.ERROR
 HERE = ["127.0.0.1"]

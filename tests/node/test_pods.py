@@ -196,7 +196,7 @@ async def test_a_restart_after_sigkill_leaves_no_second_copy(node, fleet):
     second = await copies(2)
     assert not any(map(is_alive, first))
     children = Path(f"/proc/{agent.pid}/task/{agent.pid}/children").read_text().split()
-    (warden,) = [pid for pid in children if "_warden" in Path(f"/proc/{pid}/cmdline").read_text()]
+    (warden,) = [pid for pid in children if "warden.py" in Path(f"/proc/{pid}/cmdline").read_text()]
     agent.send_signal(signal.SIGSTOP)
     os.kill(int(warden), signal.SIGKILL)
     agent.kill()

@@ -17,7 +17,7 @@ from standfast.deploy.crd.definition import crds_for
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.support.errors import UsageError
-from standfast.testing.plane.ports import unused_port
+from standfast.testing.plane.flags import unused_port
 from standfast.testing.replica import eventually
 from tests.harness.crds import temporary_crds
 from tests.harness.fleet import ROOT

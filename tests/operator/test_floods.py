@@ -17,7 +17,7 @@ from yarl import URL
 from standfast.operator import port
 from standfast.operator.probes import listen
 from standfast.support.certificates import Authority
-from standfast.testing.plane.ports import unused_port
+from standfast.testing.plane.flags import unused_port
 from standfast.testing.replica import eventually
 
 LIMITED = ["sh", "-c", 'ulimit -n 1024; exec "$@"', "sh", sys.executable, "-m", "standfast"]

@@ -19,7 +19,7 @@ from standfast.kinds.admissionregistration_v1 import ValidatingWebhookConfigurat
 from standfast.kinds.core_v1 import ConfigMap, Secret
 from standfast.operator.webhooks.certificates import OwnCertificate
 from standfast.support.certificates import Authority
-from standfast.testing.plane.ports import unused_port
+from standfast.testing.plane.flags import unused_port
 from standfast.testing.replica import eventually
 from tests.deploy.steps import manifests, pod_kubeconfig
 from tests.harness.crds import remove_crd

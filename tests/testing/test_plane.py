@@ -34,7 +34,7 @@ def get(plane, path, *, token=None, certificate=None):
 
 
 def test_only_the_administrator_is_let_in(plane):
-    credentials = plane._credentials
+    credentials = plane._require_running()
     path = "/api/v1/namespaces/default"
     assert get(plane, path, token=plane.token) == 200
     assert get(plane, path, certificate=(credentials.admin_certificate, credentials.admin_key)) == 200

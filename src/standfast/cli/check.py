@@ -1,4 +1,7 @@
-"""`standfast check`: fault drills for any operator."""
+"""Runs COMMAND as replicas on a local control plane, and checks how it meets faults. Each replica gets
+KUBECONFIG, POD_NAME and PORT; {kubeconfig}, {replica} and {port} in COMMAND are the same. Your own
+cluster is not used.
+"""
 
 from __future__ import annotations
 
@@ -21,14 +24,7 @@ if TYPE_CHECKING:
 _DEFAULTS = {"timeout": "90s", "quiet": "2s", "most_kills": 20, "probes": ""}
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = commands.add_parser(
-        "check",
-        help="run fault drills on any operator",
-        description="Runs COMMAND as replicas on a local control plane, and checks how it meets faults. "
-        "Each replica gets KUBECONFIG, POD_NAME and PORT; {kubeconfig}, {replica} and {port} in COMMAND are "
-        "the same. Your own cluster is not used.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--apply", metavar="FILE", action="append", required=True, help="CRDs and samples; may repeat"
     )
@@ -46,7 +42,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     for form, what in (("junit", "JUnit XML"), ("json", "JSON"), ("html", "a timeline as one web page")):
         parser.add_argument(f"--{form}", metavar="FILE", type=Path, help=f"also write {what}")
     parser.add_argument("program", metavar="-- COMMAND", nargs=argparse.REMAINDER)
-    parser.set_defaults(command=run, **_DEFAULTS)
+    parser.set_defaults(**_DEFAULTS)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -1,4 +1,6 @@
-"""`standfast cluster`: keeps a local control plane up."""
+"""Runs a real etcd and kube-apiserver on loopback until stopped, and prints the path of a kubeconfig for
+them. The data is thrown away at the end. Your own kubeconfig is left alone.
+"""
 
 import argparse
 import shlex
@@ -14,13 +16,7 @@ _CHECK_PERIOD = 0.25
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    parser = commands.add_parser(
-        "cluster",
-        help="keep a local control plane up",
-        description="Runs a real etcd and kube-apiserver on loopback until stopped, and prints the path of "
-        "a kubeconfig for them. The data is thrown away at the end. Your own kubeconfig is left alone.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--controller-manager",
         action="store_true",
@@ -39,7 +35,6 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         metavar="VERSION",
         help="such as 1.33 or 1.33.4; overrides STANDFAST_KUBERNETES_VERSION",
     )
-    parser.set_defaults(command=run)
 
 
 def run(options: argparse.Namespace) -> int:

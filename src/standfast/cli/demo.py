@@ -1,25 +1,15 @@
-"""`standfast demo`."""
-
-from __future__ import annotations
+"""Replays the incidents with real replicas on a local cluster, and checks the outcome."""
 
 import argparse
 
-from standfast.support.errors import UsageError
+from standfast.support.errors import UsageError, require_extra
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = commands.add_parser(
-        "demo",
-        help="replay the incidents on a local cluster",
-        description="Replays the incidents with real replicas on a local cluster, and checks the outcome.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("only", nargs="*", metavar="REPLAY", help="run only these (default: all)")
-    parser.set_defaults(command=run)
 
 
 def run(options: argparse.Namespace) -> int:
-    from standfast.support.errors import require_extra
-
     require_extra("all", "rich", "cryptography", "jinja2", "jsonschema", "dbus_fast", "grpclib")
     from standfast.demo.show import REPLAYS, show
 

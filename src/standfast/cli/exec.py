@@ -1,6 +1,4 @@
-"""`standfast exec`: runs any program only while leading."""
-
-from __future__ import annotations
+"""Waits for the lock, runs COMMAND while holding it, and then releases it."""
 
 import argparse
 import asyncio
@@ -16,20 +14,14 @@ from standfast.support.logs import configure_logging
 from standfast.support.process import SIGNALS
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = commands.add_parser(
-        "exec",
-        help="run any program only while leading",
-        usage="standfast exec --name LOCK [options] -- COMMAND...",
-        description="Waits for the lock, runs COMMAND while holding it, and then releases it.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "standfast exec --name LOCK [options] -- COMMAND..."
     parser.add_argument("program", nargs=argparse.REMAINDER, metavar="COMMAND", help="with its arguments")
     parser.add_argument("--name", "--lock-name", required=True, metavar="LOCK", help="the lock's name")
     parser.add_argument("--listen", metavar="HOST:PORT", help="probes and metrics (default: none)")
     flags.add_cluster_flags(parser)
     flags.add_election_flags(parser, "-n", "--namespace")
     flags.add_log_flags(parser)
-    parser.set_defaults(command=run)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -1,6 +1,4 @@
-"""`standfast generate`: typed classes for someone else's CRD."""
-
-from __future__ import annotations
+"""Prints a Python module with typed classes for the CRDs in a file, or one on a cluster."""
 
 import argparse
 import asyncio
@@ -13,18 +11,12 @@ from standfast.client.config.loading import load_config
 from standfast.kinds.base.kind import is_dns_subdomain
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = commands.add_parser(
-        "generate",
-        help="print typed classes for someone else's CRD",
-        description="Prints a Python module with typed classes for the CRDs in a file, or one on a cluster.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "crd", metavar="CRD", help="a YAML or JSON file, or a name such as certificates.cert-manager.io"
     )
     parser.add_argument("--version", metavar="VERSION", help="of the kind (default: the storage version)")
     flags.add_cluster_flags(parser)
-    parser.set_defaults(command=run)
 
 
 def run(options: argparse.Namespace) -> int:

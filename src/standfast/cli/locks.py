@@ -1,6 +1,4 @@
-"""`standfast locks`: who holds each lock, and which are stuck."""
-
-from __future__ import annotations
+"""Lists Leases and leader-for-life locks. It changes nothing, unless told to repair."""
 
 import argparse
 import asyncio
@@ -28,12 +26,7 @@ from standfast.support.logs import one_line
 _NAMESPACE = Kind("", "v1", "Namespace", "namespaces", "Cluster")
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = commands.add_parser(
-        "locks",
-        help="show who holds each lock, and which are stuck",
-        description="Lists Leases and leader-for-life locks. It changes nothing, unless told to repair.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("-n", "--namespace", metavar="NAME", help="default: the Pod's, else the context's")
     where.add_argument("-A", "--all-namespaces", action="store_true")
@@ -47,7 +40,6 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         "--service-account", metavar="[NAMESPACE/]NAME", help="with --fence: whose writes to fence"
     )
     flags.add_cluster_flags(parser)
-    parser.set_defaults(command=run)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -65,7 +57,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _print_fence(options: argparse.Namespace) -> int:
-    from standfast.deploy.fence import fence_for
+    from standfast.deploy.policies import fence_for
     from standfast.support.yaml_output import dump_documents
 
     if options.fence is None or not options.service_account or options.all_namespaces:

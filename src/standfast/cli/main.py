@@ -10,6 +10,21 @@ from standfast.cli import exec as exec_
 from standfast.support.errors import StandfastError, UsageError
 from standfast.support.redaction import redact
 
+# Each module has `add_arguments` and `run`, and its docstring is the command's description.
+_COMMANDS = {
+    demo: "replay the incidents on a local cluster",
+    new: "start an operator project",
+    run: "run an operator",
+    exec_: "run any program only while leading",
+    locks: "show who holds each lock, and which are stuck",
+    render: "print what a template folder renders",
+    generate: "print typed classes for someone else's CRD",
+    manifests: "print an operator's CRDs, RBAC and Deployment",
+    node: "run Pods as host processes",
+    cluster: "keep a local control plane up",
+    check: "run fault drills on any operator",
+}
+
 
 class _ShowVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
@@ -25,8 +40,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (demo, new, run, exec_, locks, render, generate, manifests, node, cluster, check):
-        command.register(commands)
+    for module, summary in _COMMANDS.items():
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=summary, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(command=module.run)
     return parser
 
 

@@ -1,6 +1,4 @@
-"""`standfast manifests`: an operator's YAML."""
-
-from __future__ import annotations
+"""Prints all that a cluster needs to run an operator. It needs no cluster itself."""
 
 import argparse
 import contextlib
@@ -14,12 +12,7 @@ from standfast.leadership.settings import check_namespace
 from standfast.support.errors import UsageError
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = commands.add_parser(
-        "manifests",
-        help="print an operator's CRDs, RBAC and Deployment",
-        description="Prints all that a cluster needs to run an operator. It needs no cluster itself.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target", metavar="TARGET", help="as for `run`, and as the image's working directory has it"
     )
@@ -41,15 +34,13 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         "--webhook-secret", metavar="NAME", help="mount this certificate (default: make its own)"
     )
     flags.add_split_flags(parser)
-    parser.set_defaults(command=run)
 
 
 def run(options: argparse.Namespace) -> int:
     from standfast.cli.target import load_target
     from standfast.deploy.crd.definition import left_out, own_classes
-    from standfast.deploy.manifests import crd_manifests, manifests_for
+    from standfast.deploy.manifests import Workload, crd_manifests, manifests_for
     from standfast.deploy.rbac import Placement
-    from standfast.deploy.workload import Workload
     from standfast.operator.settings import parse_selector
     from standfast.support.yaml_output import dump_documents
 
@@ -57,15 +48,11 @@ def run(options: argparse.Namespace) -> int:
     _check_flags(options)
     with contextlib.redirect_stdout(sys.stderr):  # a `print` of the user's must not end up in the YAML
         declared = load_target(options.target)
-    split = (
-        [f"--selector={selector}"]
-        if (selector := parse_selector(options.selector, options.split_children))
-        else []
-    )
+    selector = parse_selector(options.selector, options.split_children)
+    split = [f"--selector={selector}"] if selector else []
     split += ["--split-children"] if options.split_children else []
-    if (
-        options.lock_name is not None
-    ):  # all but the CRDs are named after it, so that several can stand together
+    # All but the CRDs are named after the lock, so that several installations can stand together.
+    if options.lock_name is not None:
         if not is_dns_label(options.lock_name):
             raise UsageError("--lock-name also names the Deployment. Use lower-case letters, digits and '-'.")
         declared = dataclasses.replace(declared, name=options.lock_name)

@@ -1,6 +1,4 @@
-"""`standfast new`: a small project to start from."""
-
-from __future__ import annotations
+"""Writes the folder NAME, with an operator, its test, pyproject.toml and a Dockerfile."""
 
 import argparse
 import keyword
@@ -26,19 +24,13 @@ _FILES = {
 _RESERVED = {"conftest", "mypy", "pytest", "pytest_asyncio", "setup", "standfast", "test"}
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = commands.add_parser(
-        "new",
-        help="start an operator project",
-        description="Writes the folder NAME, with an operator, its test, pyproject.toml and a Dockerfile.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the operator's name, such as greeter")
     parser.add_argument(
         "--source",
         metavar="PATH_OR_URL",
         help="where the project gets standfast: a clone, a wheel or a git URL (default: as installed here)",
     )
-    parser.set_defaults(command=run)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -1,6 +1,6 @@
-"""`standfast node`: Pods as host processes."""
-
-from __future__ import annotations
+"""Runs Pods as processes of this host, with probes and a graceful shutdown. It pulls no images and
+isolates nothing: a Pod can do whatever this user can.
+"""
 
 import argparse
 import hashlib
@@ -17,13 +17,7 @@ from standfast.support.logs import configure_logging, one_line
 from standfast.support.process import SIGNALS
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = commands.add_parser(
-        "node",
-        help="run Pods as host processes",
-        description="Runs Pods as processes of this host, with probes and a graceful shutdown. It pulls no "
-        "images and isolates nothing: a Pod can do whatever this user can.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     use = parser.add_mutually_exclusive_group(required=True)
     use.add_argument(
         "--pods", metavar="FOLDER", type=Path, help="run the Pod manifests there, with no cluster"
@@ -52,20 +46,22 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     group.add_argument("--no-logind", action="store_true", help="shut down on SIGTERM alone")
     flags.add_cluster_flags(parser)
     flags.add_log_flags(parser)
-    parser.set_defaults(command=run)
 
 
 def run(options: argparse.Namespace) -> int:
     SIGNALS.interrupt()  # until the agent takes over
 
+    import uvloop
+
     from standfast.node.agent import NodeSettings
-    from standfast.node.cluster.source import ClusterOrigin
-    from standfast.node.folder.source import FolderOrigin
+    from standfast.node.cluster.source import ClusterSource
+    from standfast.node.folder.source import FolderSource
     from standfast.node.folder.watcher import PodFolder
     from standfast.node.pods.admission import Identity
     from standfast.node.serving import serve
     from standfast.node.shutdown.plan import ShutdownPlan
     from standfast.node.shutdown.trigger import Shutdown
+    from standfast.node.state import StateFolder
     from standfast.operator.probes import listen, parse_address
 
     _check_flags(options)
@@ -75,25 +71,23 @@ def run(options: argparse.Namespace) -> int:
         plan = ShutdownPlan.of_two(total, critical)
     else:
         plan = ShutdownPlan.parse(options.priority_grace)
-    origin: FolderOrigin | ClusterOrigin
+    source: FolderSource | ClusterSource
     if options.pods:
         folder = PodFolder(options.pods, Identity.of_this_process())
         if options.check:
-            folder.scan()
             return _print_verdicts(folder.verdicts(), options.pods)
-        origin, whose = FolderOrigin(folder), str(options.pods.resolve())
+        source, whose = FolderSource(folder), str(options.pods.resolve())
     else:
         config = load_config(options.kubeconfig, options.context)
-        origin, whose = (
-            ClusterOrigin(config, is_tainted=not options.no_taint),
-            f"{config.server} {options.name}",
-        )
+        source = ClusterSource(config, is_tainted=not options.no_taint)
+        whose = f"{config.server} {options.name}"
     require_extra("node", "dbus_fast", "grpclib")
     configure_logging(options.log_level, options.log_format)
     node = NodeSettings(options.name or socket.gethostname().lower(), options.node_ip, options.pod_addresses)
     shutdown = Shutdown(plan, uses_logind=not options.no_logind)
-    with listen(*parse_address(options.listen)) as listener:
-        serve(origin, node, shutdown, options.state or _default_state(whose), listener)
+    state = StateFolder(options.state or _default_state(whose))
+    with listen(*parse_address(options.listen)) as listener, state:
+        uvloop.run(serve(source, node, shutdown, state, listener))
     return 0
 
 

@@ -1,6 +1,4 @@
-"""`standfast render`: what a template folder would apply."""
-
-from __future__ import annotations
+"""Prints the manifests that a template folder renders for a config. It needs no cluster."""
 
 import argparse
 import asyncio
@@ -10,12 +8,7 @@ from pathlib import Path
 from standfast.leadership.settings import check_namespace
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = commands.add_parser(
-        "render",
-        help="print what a template folder renders",
-        description="Prints the manifests that a template folder renders for a config. It needs no cluster.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="FOLDER", type=Path, help="the folder with operator.yaml")
     parser.add_argument(
         "files", metavar="CONFIG.yaml", type=Path, nargs="+", help="configs, and what they take values from"
@@ -27,7 +20,6 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         metavar="NAME",
         help="for objects that name none (default: default)",
     )
-    parser.set_defaults(command=run)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -1,6 +1,4 @@
-"""`standfast run`: one replica of an operator."""
-
-from __future__ import annotations
+"""Runs one replica of an operator."""
 
 import argparse
 import contextlib
@@ -16,10 +14,7 @@ from standfast.support.process import SIGNALS
 _DURATIONS = ("lease_duration", "renew_deadline", "retry_period", "grace")
 
 
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    parser = commands.add_parser(
-        "run", help="run an operator", description="Runs one replica of an operator."
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target", metavar="TARGET", help="a Python file or module with one Operator, or a template folder"
     )
@@ -46,7 +41,6 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     flags.add_cluster_flags(parser)
     flags.add_election_flags(parser)
     flags.add_log_flags(parser)
-    parser.set_defaults(command=run)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -5,7 +5,7 @@ import signal
 from dataclasses import dataclass, field
 
 from standfast import Client
-from standfast.demo.stage import Stage, example
+from standfast.demo.environment import Demo, example
 from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds.apps_v1 import Deployment
@@ -32,12 +32,12 @@ class _Seen:
             self.pages.setdefault((change.object.data or {}).get("index.html", ""), clock.now())
 
 
-async def replay(stage: Stage) -> None:
-    stage.begin(
+async def replay(demo: Demo) -> None:
+    demo.begin(
         "A leader gets SIGTERM",
         "Cilium's operator exited without releasing its Lease, so nobody led until the Lease ran out.",
     )
-    client, target, seen = stage.client, example("website.py"), _Seen()
+    client, target, seen = demo.client, example("website.py"), _Seen()
     website = runpy.run_path(str(target))["Website"]
     await install_crds(client, crds_for([website]))
 
@@ -54,18 +54,18 @@ async def replay(stage: Stage) -> None:
         )
 
     async with running(seen.watch_lease(client)), running(seen.watch_page(client)):
-        leader = stage.start("run", target, "--identity", "first", "--lock-namespace", "default")
+        leader = demo.start("run", target, "--identity", "first", "--lock-namespace", "default")
         await leader.logs("Leading")
-        stage.show("first", "leads, with a Lease of 15 s")
-        standby = stage.start("run", target, "--identity", "second", "--lock-namespace", "default")
+        demo.show("first", "leads, with a Lease of 15 s")
+        standby = demo.start("run", target, "--identity", "second", "--lock-namespace", "default")
         await standby.logs("Standing by")
         await standby.becomes_ready()
-        stage.show("second", "stands by, ready and with warm caches")
+        demo.show("second", "stands by, ready and with warm caches")
 
         await set_page("before")
-        stage.show("you", "create the Website hello")
+        demo.show("you", "create the Website hello")
         await eventually(has_all_children, "the Website's children")
-        stage.show("first", "has made its ConfigMap, Deployment and Service")
+        demo.show("first", "has made its ConfigMap, Deployment and Service")
         only_one_led = not standby.logged("Leading")
 
         signalled = clock.now()
@@ -83,10 +83,10 @@ async def replay(stage: Stage) -> None:
             timeline.append((seen.holders[""], "first", "has released the Lease"))
 
     for at, who, what in sorted(timeline):
-        stage.show(who, what, at)
-    stage.promise(only_one_led, "The standby did no work while the other led.")
-    stage.promise(
+        demo.show(who, what, at)
+    demo.promise(only_one_led, "The standby did no work while the other led.")
+    demo.promise(
         status == 0 and list(seen.holders) == ["first", "", "second"], "The leader released, and exited 0."
     )
     gap = served - signalled
-    stage.promise(gap < 1, f"Handover in under a second: {gap * 1000:.0f} ms from SIGTERM to an edit served.")
+    demo.promise(gap < 1, f"Handover in under a second: {gap * 1000:.0f} ms from SIGTERM to an edit served.")

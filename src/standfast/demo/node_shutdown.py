@@ -5,36 +5,28 @@ import signal
 import sys
 from pathlib import Path
 
-from standfast.demo.stage import Stage
-from standfast.testing.plane.ports import unused_port
+from standfast.demo.environment import Demo
+from standfast.testing.plane.flags import unused_port
 from standfast.testing.replica import eventually
 
 _SERVICE = str(Path(__file__).with_name("draining_service.py"))
 _DRAIN = 3
 
 
-async def replay(stage: Stage) -> None:
-    stage.begin(
+async def replay(demo: Demo) -> None:
+    demo.begin(
         "A node shuts down",
         "The kubelet's liveness probes killed Pods that were draining. Its fix left them Ready.",
     )
-    folder, journal, address = stage.folder / "pods", stage.folder / "journal", f"127.0.0.1:{unused_port()}"
+    folder, journal, address = demo.folder / "pods", demo.folder / "journal", f"127.0.0.1:{unused_port()}"
     folder.mkdir()
     journal.touch()
     for name, drain, priority in (("web", _DRAIN, 0), ("dns", 0, 2_000_000_000)):
         port = unused_port()
+        arguments = map(str, (name, port, drain, f"http://{address}", journal))
         container = {
             "name": name,
-            "command": [
-                sys.executable,
-                "-I",
-                _SERVICE,
-                name,
-                str(port),
-                str(drain),
-                f"http://{address}",
-                str(journal),
-            ],
+            "command": [sys.executable, "-I", _SERVICE, *arguments],
             "livenessProbe": {
                 "httpGet": {"path": "/livez", "port": port},
                 "initialDelaySeconds": 2,
@@ -61,31 +53,31 @@ async def replay(stage: Stage) -> None:
 
         return (await eventually(look, f"{name}: {what}"))[0]
 
-    agent = stage.start(
-        "node", "--pods", folder, "--state", stage.folder / "node", "--listen", address, "--no-logind"
+    agent = demo.start(
+        "node", "--pods", folder, "--state", demo.folder / "node", "--listen", address, "--no-logind"
     )
     for name in ("web", "dns"):
         await position(name, "/livez")
-    stage.show("node", "runs web and the critical dns; one failed liveness probe would kill either")
+    demo.show("node", "runs web and the critical dns; one failed liveness probe would kill either")
     agent.send_signal(signal.SIGTERM)
-    stage.show("you", "shut the node down")
+    demo.show("you", "shut the node down")
     signalled = await position("web", "SIGTERM")
-    stage.show("web", f"gets {notes()[signalled][1]}, fails liveness from now on, and drains for {_DRAIN} s")
+    demo.show("web", f"gets {notes()[signalled][1]}, fails liveness from now on, and drains for {_DRAIN} s")
     turn = await position("dns", "SIGTERM")
-    stage.show("dns", f"gets {notes()[turn][1]}")
+    demo.show("dns", f"gets {notes()[turn][1]}")
     status = await agent.ends()
-    stage.show("node", f"exits with status {status}")
+    demo.show("node", f"exits with status {status}")
 
     meanwhile = notes()[signalled:turn]
-    stage.promise(
+    demo.promise(
         ("web", "drained") in meanwhile and status == 0, "The draining Pod got all the time that it needed."
     )
-    stage.promise(
+    demo.promise(
         all(notes()[index][1].endswith("False") for index in (signalled, turn)),
         "Each Pod was not Ready before its SIGTERM.",
     )
     readiness, liveness = (meanwhile.count(("dns", path)) for path in ("/readyz", "/livez"))
-    stage.promise(
+    demo.promise(
         readiness > 1 >= liveness,  # one may have been on its way
         f"While it waited for its turn, dns got {readiness} readiness probes and {liveness} for liveness.",
     )

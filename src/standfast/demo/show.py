@@ -2,19 +2,18 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
 
 from standfast import Client, StandfastError
 from standfast.demo import handover, lost_event, node_shutdown, stale_lock, version_skew
-from standfast.demo.stage import Stage
+from standfast.demo.environment import Demo
 from standfast.process import ScratchFolder
 from standfast.support.process import SIGNALS
 from standfast.testing import ControlPlane
 
-Replay = Callable[[Stage], Awaitable[None]]
+Replay = Callable[[Demo], Awaitable[None]]
 
 REPLAYS: dict[str, Replay] = {
     "handover": handover.replay,
@@ -31,22 +30,21 @@ def show(replays: Sequence[Replay]) -> int:
     console = Console(highlight=False, soft_wrap=True)
     console.print("Starting a real etcd and kube-apiserver on loopback. Your own cluster is not touched.")
     with ControlPlane() as plane, ScratchFolder("standfast-demo-") as folder:
-        stage = asyncio.run(_perform(replays, plane, folder.path, console))
-    if stage.broken:
-        console.print(Text(f"\n{stage.broken} of {stage.promises} promises were broken.", "bold red"))
+        demo = Demo(plane, Client(plane.kubeconfig, namespace="default"), folder.path, console)
+        asyncio.run(_perform(replays, demo))
+    if demo.broken:
+        console.print(Text(f"\n{demo.broken} of {demo.promises} promises were broken.", "bold red"))
         return 1
-    console.print(Text(f"\nAll {stage.promises} promises were kept.", "bold green"))
+    console.print(Text(f"\nAll {demo.promises} promises were kept.", "bold green"))
     return 0
 
 
-async def _perform(replays: Sequence[Replay], plane: ControlPlane, folder: Path, console: Console) -> Stage:
-    async with Client(plane.kubeconfig, namespace="default") as client:
-        stage = Stage(plane, client, folder, console)
+async def _perform(replays: Sequence[Replay], demo: Demo) -> None:
+    async with demo.client:
         for replay in replays:
             try:
-                await replay(stage)
+                await replay(demo)
             except StandfastError as error:
-                stage.promise(False, str(error))
+                demo.promise(False, str(error))
             finally:
-                stage.end()
-    return stage
+                demo.end()

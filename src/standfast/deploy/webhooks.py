@@ -60,8 +60,5 @@ def _webhook(
 
 
 def _by_namespace(operator: str, names: Sequence[str]) -> Json:
-    return {
-        "matchExpressions": [
-            {"key": "kubernetes.io/metadata.name", "operator": operator, "values": list(names)}
-        ]
-    }
+    requirement = {"key": "kubernetes.io/metadata.name", "operator": operator, "values": list(names)}
+    return {"matchExpressions": [requirement]}

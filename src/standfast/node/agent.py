@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from standfast.kinds.core_v1 import HostIP, Pod, PodIP
 from standfast.node.host import Host
 from standfast.node.pods.admission import refusals, unenforced
-from standfast.node.pods.pod import PodLife
+from standfast.node.pods.pod import PodWorker
 from standfast.node.pods.status import SHUT_DOWN, TOO_LATE, Verdict
 from standfast.node.shutdown.plan import ShutdownPlan
 from standfast.support import clock
@@ -34,50 +34,49 @@ class NodeSettings:
 
 class Agent:
     def __init__(self, host: Host, node: NodeSettings, tasks: asyncio.TaskGroup) -> None:
-        self.pods: dict[str, PodLife] = {}  # by UID
+        self.pods: dict[str, PodWorker] = {}  # by UID
         self.node = node
         self.is_shutting_down = False
         self.changed = Notifier()
         self._host = host
         self._tasks = tasks
 
-    def admit(self, pod: Pod) -> PodLife:
+    def admit(self, pod: Pod) -> PodWorker:
         """Takes `pod` over, and fills in its node and addresses."""
-        self.place(pod)
-        life = self.pods[pod.metadata.uid] = PodLife(self._host, pod)
-        if self.is_shutting_down:
-            life.refuse(TOO_LATE)
-        elif reasons := refusals(pod, self._host.identity):
-            # Pending, since a ReplicaSet would replace a Failed one without pause, for ever.
-            life.refuse(Verdict("Pending", "Unsupported", " ".join(reasons)))
-        else:
-            if ignored := unenforced(pod):
-                log.warning("Pod %s: not enforced here: %s.", pod.metadata.name, ", ".join(ignored))
-            life.refresh()
-            self._tasks.create_task(life.live())
-        return life
-
-    def place(self, pod: Pod) -> None:
         pod.spec.node_name, status = self.node.name, pod.status
         status.host_ip, status.pod_ip = self.node.address, self.node.address_of(pod)
         status.host_ips, status.pod_ips = [HostIP(ip=status.host_ip)], [PodIP(ip=status.pod_ip)]
+        worker = self.pods[pod.metadata.uid] = PodWorker(self._host, pod)
+        if self.is_shutting_down:
+            worker.refuse(TOO_LATE)
+        elif reasons := refusals(pod, self._host.identity):
+            # Pending, since a ReplicaSet would replace a Failed one without pause, for ever.
+            worker.refuse(Verdict("Pending", "Unsupported", " ".join(reasons)))
+        else:
+            if ignored := unenforced(pod):
+                log.warning("Pod %s: not enforced here: %s.", pod.metadata.name, ", ".join(ignored))
+            worker.refresh()
+            self._tasks.create_task(worker.live())
+        return worker
 
     def forget(self, uid: str) -> None:
         del self.pods[uid]
-        self._host.state.prune_logs([life.pod for life in self.pods.values()])
+        self._host.state.prune_logs([worker.pod for worker in self.pods.values()])
 
     def set_shutting_down(self, is_shutting_down: bool) -> None:
         self.is_shutting_down = is_shutting_down
-        for life in self.pods.values():
-            life.spare(is_shutting_down)
+        for worker in self.pods.values():
+            worker.spare(is_shutting_down)
         self.changed.notify()
 
     async def stop_pods(self, plan: ShutdownPlan) -> None:
         for index, deadline in enumerate(plan.deadlines(clock.now())):
             group = [
-                life for life in self.pods.values() if plan.group_of(life.pod.spec.priority or 0) == index
+                worker
+                for worker in self.pods.values()
+                if plan.group_of(worker.pod.spec.priority or 0) == index
             ]
-            if group := [life for life in group if not life.is_over]:
+            if group := [worker for worker in group if not worker.is_over]:
                 priority, left = plan.groups[index].priority, max(0.0, deadline - clock.now())
                 log.info(
                     "Stopping %d Pod(s) in the group of priority %d, within %.1fs.",
@@ -85,12 +84,8 @@ class Agent:
                     priority,
                     left,
                 )
-            for life in group:
-                life.stop(life.grace, deadline, SHUT_DOWN)
-            for life in group:
-                await ended(life)
-        await self._host.origin.published(None, clock.now() + _TIME_FOR_LAST_STATUSES)
-
-
-async def ended(life: PodLife) -> None:
-    await life.changed.until(lambda: life.is_over)
+            for worker in group:
+                worker.stop(worker.grace, deadline, SHUT_DOWN)
+            for worker in group:
+                await worker.ended()
+        await self._host.source.published(None, clock.now() + _TIME_FOR_LAST_STATUSES)

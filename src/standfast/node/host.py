@@ -1,10 +1,9 @@
 """What all Pods of an agent share, and what they need from wherever they came from."""
 
 from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from prometheus_client import CollectorRegistry, Counter
 
@@ -16,21 +15,24 @@ from standfast.node.state import StateFolder
 from standfast.process import Supervisor
 
 
-class Origin(Protocol):
-    """A folder of manifests, or a cluster."""
+class PodSource:
+    """A folder of manifests, or a cluster. The defaults are for a folder, which has no server to talk to."""
 
     async def read(self, namespace: str, kind: str, name: str) -> Mapping[str, bytes] | None:
         """The data of a Secret or ConfigMap."""
+        raise NotImplementedError
 
     def credentials(
         self, pod: Pod, folder: Path, owner: Identity | None
     ) -> AbstractAsyncContextManager[dict[str, str]]:
         """Keeps the Pod's own token in the folder, and gives the variables that lead to it."""
+        return nullcontext({})
 
     async def published(self, pod: Pod | None, give_up: float) -> None:
         """Waits until that Pod's status, or everything, can be seen. It never waits on a silent server."""
 
-    def tell(self, pod: Pod, notice: Notice) -> None: ...
+    def tell(self, pod: Pod, notice: Notice) -> None:
+        """Posts an Event."""
 
 
 class Metrics:
@@ -46,4 +48,4 @@ class Host:
     state: StateFolder
     identity: Identity
     metrics: Metrics
-    origin: Origin
+    source: PodSource

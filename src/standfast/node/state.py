@@ -29,9 +29,9 @@ class StateFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         self.marker = {_MARKER: str(self.path)}
-        self._logs, self._pods, self._groups = (
-            self.path / f"{name}" for name in ("logs", "credentials", "groups")
-        )
+        self._logs = self.path / "logs"
+        self._pods = self.path / "credentials"
+        self._groups = self.path / "groups"
 
     def __enter__(self) -> Self:
         try:

@@ -1,8 +1,10 @@
-"""A child process that cannot outlive this one."""
+"""Child processes and temporary folders that cannot outlive this one."""
 
 import os
+import shutil
 import signal
 import subprocess
+import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -10,14 +12,40 @@ from pathlib import Path
 from typing import IO, Self
 
 from standfast.process.keeper import REAP_TIMEOUT, Keeper, kill_group, shell_keeper
-from standfast.process.scratch import ScratchFolder
 from standfast.support.errors import StandfastError, UsageError
 
+# A process that was just killed can still finish creating a file, so there is a second try.
+_REMOVE = 'rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }'
 PIPE = subprocess.PIPE
 
 # Group 0 is the keeper's own, which the child is born into: there is no moment at which it is unguarded.
 # `$message` is the child's pid, in case it has since made a group of its own.
 _KILL_CHILD = '[ -z "$message" ] || kill -s KILL -- "-$message"; kill -s KILL 0'
+
+
+class ScratchFolder:
+    """A new folder, private to this user, that is removed by `remove` or when this process dies."""
+
+    def __init__(self, prefix: str = "standfast-", *, parent: Path | None = None) -> None:
+        try:
+            self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).absolute()
+        except OSError as error:
+            raise StandfastError(f"Cannot create a temporary folder: {error}") from error
+        try:
+            self._keeper = Keeper(shell_keeper(_REMOVE, str(self.path)))
+        except BaseException:
+            self.path.rmdir()
+            raise
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        self._keeper.dismiss()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
 
 
 class ChildProcess:

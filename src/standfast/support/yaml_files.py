@@ -6,9 +6,11 @@ secret.
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-_shapes: dict[type, shapes.Type] = {}  # working one out takes milliseconds
+shape_of: Callable[[type], shapes.Type] = functools.cache(shapes.type_info)  # each takes milliseconds
 
 _TAGS = {"scalar": {*UNQUOTED, "str", "timestamp"}, "sequence": {"seq"}, "mapping": {"map"}}
 _PATH_STEP = r"\.([^.\[`]+)|\[(\w+|\.\.\.)\]"
@@ -73,11 +75,11 @@ class Document:
         Where the type wants text, `007` and `no` stay as written. A field that is null counts as absent.
         """
         try:
-            return msgspec.convert(self._build(self._root, _shape_of(to)), to, strict=False)
+            return msgspec.convert(self._build(self._root, shape_of(to)), to, strict=False)
         except msgspec.ValidationError as error:
             _, _, path = str(error).partition(" - at `$")
             cause = str(error).replace("`$.", "`")
-            if cause.startswith("Invalid enum value") and (choices := _choices_at(path, _shape_of(to))):
+            if cause.startswith("Invalid enum value") and (choices := _choices_at(path, shape_of(to))):
                 cause += f". Choose from: {', '.join(choices)}"
             raise fault_at(self.source, line_of(self._find(path)), cause) from None
 
@@ -196,12 +198,6 @@ def without_none(shape: shapes.Type | None) -> shapes.Type | None:
         choices = [choice for choice in shape.types if not isinstance(choice, shapes.NoneType)]
         return choices[0] if len(choices) == 1 else None
     return shape
-
-
-def _shape_of(cls: type) -> shapes.Type:
-    if cls not in _shapes:
-        _shapes[cls] = shapes.type_info(cls)
-    return _shapes[cls]
 
 
 def _choices_at(path: str, shape: Any) -> list[str]:

@@ -15,8 +15,7 @@ from standfast.kinds.core_v1 import ConfigMap
 from standfast.process import ChildProcess
 from standfast.support.certificates import Authority
 from standfast.testing.plane.control_plane import clean_environment
-from standfast.testing.plane.flags import LOOPBACK
-from standfast.testing.plane.ports import unused_port
+from standfast.testing.plane.flags import LOOPBACK, unused_port
 from standfast.testing.replica import eventually
 
 

@@ -9,7 +9,7 @@ import ssl
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import aiohttp
 import msgspec
@@ -59,17 +59,14 @@ class Exchange:
         found = _PATH.fullmatch(path.rstrip("/"))
         if found is None:
             return cls(now, "get", path)
-        parts = found.groupdict("")
+        parts: dict[str, Any] = found.groupdict("")
         is_watch = parts.pop("watch") or query.get("watch", "").lower() in ("true", "1")
         verb = _WRITES.get(method) or ("watch" if is_watch else "get" if parts["name"] else "list")
         stores_nothing = (
             "dryRun" in query or parts["resource"].endswith("reviews") or parts["subresource"] == "token"
         )
         is_write = method in _WRITES and not stores_nothing
-        group, version, namespace, resource, name, subresource = parts.values()
-        return cls(
-            now, verb, path, group, version, resource, namespace, name, subresource, is_write, body=body
-        )
+        return cls(now, verb, path, is_write=is_write, body=body, **parts)
 
     def __str__(self) -> str:
         what = "/".join(filter(None, (self.resource, self.subresource))) or self.path

@@ -2,26 +2,16 @@
 
 import ssl
 from collections.abc import Sequence
+from contextlib import aclosing
 from datetime import UTC, datetime
 
 from standfast import Context, Operator, Ref, Stalled, StandfastError, Waiting
 from standfast.client import NotFound, tls_context
-from standfast.controllers.etcd import settings
+from standfast.controllers.etcd import plan, settings
 from standfast.controllers.etcd.desired import desired_members, patience
 from standfast.controllers.etcd.gateway import EtcdError, Gateway
 from standfast.controllers.etcd.kind import EtcdMembership, MemberStatus, Tls
-from standfast.controllers.etcd.plan import (
-    AddLearner,
-    Change,
-    Cluster,
-    Desired,
-    Hold,
-    MoveLeadership,
-    Promote,
-    Remove,
-    desired_for,
-    next_step,
-)
+from standfast.controllers.etcd.plan import Change, Cluster, Desired, desired_for
 from standfast.controllers.etcd.survey import survey
 from standfast.kinds.core_v1 import ConfigMap, Pod, Secret
 
@@ -63,7 +53,7 @@ async def keep_membership(membership: EtcdMembership, ctx: Context) -> None:
     desired = desired_members(membership.spec, ctx.list(Pod, labels=labels) if labels else [])
     settings.check_names(name, desired)
     status.desired = len(desired)
-    async with Gateway(await _tls(ctx, membership.spec.tls), ctx.check_fence) as etcd:
+    async with aclosing(Gateway(await _tls(ctx, membership.spec.tls), ctx.check_fence)) as etcd:
         known_urls = [each.client_url for each in known if each.client_url]
         try:
             cluster_id, cluster = await survey(etcd, desired, known_urls, status.cluster_id)
@@ -75,10 +65,10 @@ async def keep_membership(membership: EtcdMembership, ctx: Context) -> None:
             status.cluster_id = cluster_id  # stored by a pass of its own, before any change
             raise Waiting("ClusterFound", f"Found the cluster {cluster_id}.", after=0)
         await settings.publish(ctx, name, desired, cluster, [each.name for each in status.members or ()])
-        match next_step(desired, cluster, spared):
+        match plan.next_step(desired, cluster, spared):
             case None:
                 return
-            case Hold(reason, message, is_refusal):
+            case plan.Blocked(reason, message, is_refusal):
                 ctx.requeue(_WHILE_REFUSING if is_refusal else _WHILE_WAITING)
                 raise (Stalled if is_refusal else Waiting)(reason, message)
             case change:
@@ -139,25 +129,19 @@ def _record(
 
 async def _make(change: Change, etcd: Gateway, cluster: Cluster, ctx: Context) -> None:
     # The leader, where it answers: only it can hand over, and it is never the one being removed.
-    healthy = [voter for voter in cluster.voters if voter.is_healthy and change != Remove(voter)]
+    healthy = [voter for voter in cluster.voters if voter.is_healthy and change != plan.Remove(voter)]
     url = min(healthy, key=lambda voter: voter.id != cluster.leader).answers_at[0]
     match change:
-        case AddLearner(desired):
-            reason, text, call = (
-                "LearnerAdded",
-                f"add {desired.name} as a learner",
-                etcd.add_learner(url, desired.peer_url),
-            )
-        case Promote(member):
-            reason, text, call = (
-                "MemberPromoted",
-                f"make {member.label} a voter",
-                etcd.promote(url, member.id),
-            )
-        case MoveLeadership(member, to):
+        case plan.AddLearner(desired):
+            reason, text = "LearnerAdded", f"add {desired.name} as a learner"
+            call = etcd.add_learner(url, desired.peer_url)
+        case plan.Promote(member):
+            reason, text = "MemberPromoted", f"make {member.label} a voter"
+            call = etcd.promote(url, member.id)
+        case plan.MoveLeadership(member, to):
             text = f"move its leadership from {member.label} to {to.label}"
             reason, call = "LeadershipMoved", etcd.move_leadership(url, to.id)
-        case Remove(member):
+        case plan.Remove(member):
             reason, text, call = "MemberRemoved", f"remove {member.label}", etcd.remove(url, member.id)
     try:
         await call

@@ -3,7 +3,7 @@
 import errno
 import ssl
 from collections.abc import AsyncIterator, Callable
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import aiohttp
 import msgspec
@@ -29,13 +29,13 @@ class Header(msgspec.Struct):
     member_id: int
 
 
-class Report(msgspec.Struct, rename="camel"):
+class StatusResponse(msgspec.Struct, rename="camel"):
     header: Header
     leader: int = 0
     is_learner: bool = False
 
 
-class Listed(msgspec.Struct, rename="camel"):
+class ListedMember(msgspec.Struct, rename="camel"):
     id: int = field(name="ID")
     name: str = ""
     peer_urls: tuple[str, ...] = field(default=(), name="peerURLs")
@@ -45,7 +45,7 @@ class Listed(msgspec.Struct, rename="camel"):
 
 class MemberList(msgspec.Struct):
     header: Header
-    members: list[Listed]
+    members: list[ListedMember]
 
 
 class _Anything(msgspec.Struct):
@@ -56,18 +56,14 @@ class Gateway:
     """Connections last for one pass, so that a renewed certificate is used at the next."""
 
     def __init__(self, tls: ssl.SSLContext | None, check_fence: Callable[[], None]) -> None:
-        self._tls = tls
+        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=tls or True))
         self._check_fence = check_fence
 
-    async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=self._tls or True))
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
+    async def aclose(self) -> None:
         await self._session.close()
 
-    async def status(self, url: str) -> Report:
-        return await self._post(url, "maintenance/status", {}, Report)
+    async def status(self, url: str) -> StatusResponse:
+        return await self._post(url, "maintenance/status", {}, StatusResponse)
 
     async def read(self, url: str, *, needs_quorum: bool) -> None:
         request = {"key": _HEALTH_KEY, "count_only": True, "serializable": not needs_quorum}

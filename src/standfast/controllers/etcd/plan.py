@@ -69,7 +69,7 @@ class Remove:
 
 
 @dataclass(frozen=True)
-class Hold:
+class Blocked:
     """No change for now. A refusal needs a person; anything else may pass by itself."""
 
     reason: str
@@ -86,11 +86,11 @@ def desired_for(member: Member, desired: Sequence[Desired]) -> Desired | None:
 
 def next_step(
     desired: Sequence[Desired], cluster: Cluster, spared: Collection[int] = ()
-) -> Change | Hold | None:
+) -> Change | Blocked | None:
     """`None` when all is as desired. Members in `spared` are not desired, but may come back."""
     if not cluster.has_quorum:
         message = f"Too few voters are healthy to make any change. {_problems(cluster.voters)}"
-        return Hold("NoQuorum", message, is_refusal=True)
+        return Blocked("NoQuorum", message, is_refusal=True)
     strangers = [member for member in cluster.members if not desired_for(member, desired)]
     surplus = [member for member in strangers if member.id not in spared]
     return (
@@ -103,7 +103,7 @@ def next_step(
     )
 
 
-def _refuse_mismatch(desired: Sequence[Desired], strangers: Sequence[Member]) -> Hold | None:
+def _refuse_mismatch(desired: Sequence[Desired], strangers: Sequence[Member]) -> Blocked | None:
     """A mistyped peerURL would otherwise have a live member replaced by one that can never start."""
     for member in strangers:
         for each in desired:
@@ -113,35 +113,35 @@ def _refuse_mismatch(desired: Sequence[Desired], strangers: Sequence[Member]) ->
                     f"{each.client_url} has {', '.join(member.peer_urls)}. Correct the spec, or run "
                     "`etcdctl member update`."
                 )
-                return Hold("PeerURLMismatch", message, is_refusal=True)
+                return Blocked("PeerURLMismatch", message, is_refusal=True)
     return None
 
 
-def _drop_dead_weight(cluster: Cluster, surplus: Sequence[Member]) -> Remove | Hold | None:
+def _drop_dead_weight(cluster: Cluster, surplus: Sequence[Member]) -> Remove | Blocked | None:
     """These add nothing to the quorum, and etcd takes no new learner while they are there."""
     idle = [member for member in surplus if member.is_learner or not member.is_healthy]
     if followers := [member for member in idle if member.id != cluster.leader]:
         return Remove(followers[0])
     if idle:
         message = f"{idle[0].label} leads etcd, and cannot be asked to hand over: {idle[0].problem}."
-        return Hold("LeaderUnreachable", message, is_refusal=True)
+        return Blocked("LeaderUnreachable", message, is_refusal=True)
     return None
 
 
-def _finish_learner(desired: Sequence[Desired], cluster: Cluster) -> Promote | Hold | None:
+def _finish_learner(desired: Sequence[Desired], cluster: Cluster) -> Promote | Blocked | None:
     for member in cluster.members:
         if member.is_learner and (wish := desired_for(member, desired)):
             if member.is_healthy and wish.may_join:
                 return Promote(member)
             if member.name:
                 problem = member.problem or "its Pod is being deleted"
-                return Hold("LearnerUnhealthy", f"The learner {wish.name} cannot be promoted: {problem}.")
+                return Blocked("LearnerUnhealthy", f"The learner {wish.name} cannot be promoted: {problem}.")
             message = f"Start {wish.name} with the settings in its ConfigMap and an empty data directory."
-            return Hold("LearnerNotStarted", message)
+            return Blocked("LearnerNotStarted", message)
     return None
 
 
-def _grow(desired: Sequence[Desired], cluster: Cluster) -> AddLearner | Hold | None:
+def _grow(desired: Sequence[Desired], cluster: Cluster) -> AddLearner | Blocked | None:
     missing = [
         each
         for each in desired
@@ -151,13 +151,15 @@ def _grow(desired: Sequence[Desired], cluster: Cluster) -> AddLearner | Hold | N
         return None
     if problems := _problems(cluster.voters):
         message = f"{missing[0].name} can join only while every voter is healthy. {problems}"
-        return Hold("MemberUnhealthy", message)
+        return Blocked("MemberUnhealthy", message)
     if len(cluster.voters) < len(cluster.members):
         return None  # a spared learner is in the way
     return AddLearner(missing[0])
 
 
-def _shrink(desired: Sequence[Desired], cluster: Cluster, surplus: Sequence[Member]) -> Change | Hold | None:
+def _shrink(
+    desired: Sequence[Desired], cluster: Cluster, surplus: Sequence[Member]
+) -> Change | Blocked | None:
     """Only once everything that is desired has joined, so that a replacement never lowers the count."""
     staying = [member for member in cluster.voters if desired_for(member, desired)]
     if not surplus or not all(any(member.is_at(each) for member in staying) for each in desired):
@@ -168,16 +170,16 @@ def _shrink(desired: Sequence[Desired], cluster: Cluster, surplus: Sequence[Memb
     if not (heirs and _is_quorate(remaining)):
         cost = "its quorum" if heirs else "the way to one, as no member that stays is healthy"
         message = f"Removing {leaving.label} would cost the cluster {cost}. {_problems(remaining)}"
-        return Hold("WouldLoseQuorum", message, is_refusal=True)
+        return Blocked("WouldLoseQuorum", message, is_refusal=True)
     return MoveLeadership(leaving, heirs[0]) if leaving.id == cluster.leader else Remove(leaving)
 
 
-def _report(cluster: Cluster, strangers: Sequence[Member]) -> Hold | None:
+def _report(cluster: Cluster, strangers: Sequence[Member]) -> Blocked | None:
     if strangers:
         names = ", ".join(member.label for member in strangers)
-        return Hold("PodAbsent", f"Keeping {names} for now, since a Pod is away and may come back.")
+        return Blocked("PodAbsent", f"Keeping {names} for now, since a Pod is away and may come back.")
     if problems := _problems(cluster.members):
-        return Hold("MemberUnhealthy", problems)
+        return Blocked("MemberUnhealthy", problems)
     return None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from standfast import Stalled, Waiting
-from standfast.controllers.etcd.gateway import EtcdError, Gateway, Listed, Report
+from standfast.controllers.etcd.gateway import EtcdError, Gateway, ListedMember, StatusResponse
 from standfast.controllers.etcd.kind import URL_PATTERN
 from standfast.controllers.etcd.plan import Cluster, Desired, Member, desired_for
 
@@ -16,7 +16,7 @@ _MOST_PROBES = 64
 @dataclass(frozen=True)
 class _Probe:
     url: str
-    report: Report | None = None
+    report: StatusResponse | None = None
     problem: str = ""
 
     @property
@@ -74,7 +74,9 @@ def _only_cluster(probes: Sequence[_Probe], pinned: str | None) -> str:
     return expected
 
 
-async def _list_members(etcd: Gateway, probes: Sequence[_Probe], cluster_id: str) -> tuple[int, list[Listed]]:
+async def _list_members(
+    etcd: Gateway, probes: Sequence[_Probe], cluster_id: str
+) -> tuple[int, list[ListedMember]]:
     """From a healthy voter if there is one: it has just shown that it holds every committed change."""
     problems = [probe.problem for probe in probes if probe.problem]
     for probe in sorted(probes, key=lambda probe: bool(probe.problem)):
@@ -95,7 +97,9 @@ async def _list_members(etcd: Gateway, probes: Sequence[_Probe], cluster_id: str
     )
 
 
-def _member(listed: Listed, desired: Sequence[Desired], probes: dict[str, _Probe], cluster_id: str) -> Member:
+def _member(
+    listed: ListedMember, desired: Sequence[Desired], probes: dict[str, _Probe], cluster_id: str
+) -> Member:
     own = [
         probe
         for probe in probes.values()

@@ -1,12 +1,15 @@
 """From values to manifests, or to everything that is wrong. No I/O."""
 
-import functools
+import json
 import traceback
 from typing import Any
 
 import msgspec
 from jinja2.exceptions import SecurityError
+from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
 from msgspec import inspect as shapes
+from referencing import Registry
+from referencing.exceptions import Unresolvable
 
 from standfast.controllers.templates.compiler import compile_template
 from standfast.controllers.templates.draft import Draft, TooLarge, draft
@@ -20,11 +23,13 @@ from standfast.controllers.templates.job import (
     Problem,
     Rendering,
 )
-from standfast.controllers.templates.schema import Schema
 from standfast.controllers.templates.strict import Findings, NotData, findings, guarded_map
 from standfast.kinds import ObjectMeta, kind_named, kind_of
 from standfast.support.errors import UsageError, describe
 from standfast.support.versions import VERSION_ANNOTATION
+from standfast.support.yaml_files import shape_of
+
+_NAME_ONLY_KEYS = ("required", "additionalProperties", "dependentRequired")
 
 
 class OutOfTime(BaseException):
@@ -44,8 +49,7 @@ class Engine:
         """Raises `UsageError` with every file that does not compile."""
         self._folder = folder
         self._owned = {name: kind_named(name) for name in folder.settings.owns}
-        self._shape = functools.cache(lambda name: shapes.type_info(self._owned[name]))
-        self._schema = None if folder.schema is None else Schema(folder.schema)
+        self._schema = None if folder.schema is None else _ValuesSchema(folder.schema)
         self._templates, faults = {}, []
         for source in folder.all_sources:
             try:
@@ -114,7 +118,7 @@ class Engine:
 
     def _shape_of(self, api_version: object, kind: object) -> shapes.Type | None:
         name = f"{api_version}/{kind}"
-        return self._shape(name) if name in self._owned else None
+        return shape_of(self._owned[name]) if name in self._owned else None
 
     def _complete(self, manifest: Any, job: Job) -> tuple[str, str] | None:
         """Fills in name, namespace and version, or says why it may not be written."""
@@ -169,3 +173,34 @@ def _line_of(error: BaseException) -> int | None:
         elif "__jinja_exception__" in frame.f_globals:  # Jinja has already put in the template's own line
             line = number
     return line
+
+
+class _ValuesSchema:
+    def __init__(self, schema: Any) -> None:
+        try:
+            cls = validators.validator_for(schema, default=Draft202012Validator)
+            cls.check_schema(schema)
+        except SchemaError as error:
+            raise UsageError(
+                f"values.schema is no JSON Schema, at {error.json_path}: {error.message}."
+            ) from None
+        except (TypeError, AttributeError):
+            raise UsageError("values.schema is no JSON Schema. It must be an object.") from None
+        self._validator = cls(schema, registry=Registry())  # an empty one fetches nothing
+
+    def problems(self, values: dict[str, Any]) -> list[Problem]:
+        try:
+            return [
+                Problem("InvalidValues", text)
+                for text in sorted(map(_describe, self._validator.iter_errors(values)))
+            ]
+        except (Unresolvable, RecursionError):
+            return [Problem("InvalidTemplate", "values.schema has a $ref that leads to no schema inside it.")]
+
+
+def _describe(error: ValidationError) -> str:
+    """The library's own messages quote the value, which may be a secret."""
+    where = "values" + error.json_path.removeprefix("$")
+    if error.validator in _NAME_ONLY_KEYS:
+        return f"{where} breaks the schema: {error.message}."
+    return f"{where} breaks the schema's {error.validator}: {json.dumps(error.validator_value)[:200]}."

@@ -70,11 +70,8 @@ def _let_null_past_enums(schema: Json) -> None:
     """The server checks a null against `enum`, where it matches nothing, but not against `allOf`."""
     if schema.get("nullable") and "enum" in schema:
         schema.setdefault("allOf", []).append({"enum": schema.pop("enum")})
-    for inner in (
-        schema.get("items"),
-        schema.get("additionalProperties"),
-        *schema.get("properties", {}).values(),
-    ):
+    properties = schema.get("properties", {}).values()
+    for inner in (schema.get("items"), schema.get("additionalProperties"), *properties):
         if isinstance(inner, dict):
             _let_null_past_enums(inner)
 

@@ -18,10 +18,17 @@ from standfast.support.waiting import Notifier
 
 log = logging.getLogger("standfast.node")
 
+HOST_PROCESSES = "standfast.dev/host-processes"  # the label, and the taint
+
 _SILENCE = 1.0
+_RENEW_PERIOD = 10.0
+_RETRY_PAUSE = 1.0
+_LEASE_SECONDS = 40
+_MOST_PODS = 250
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
-class Link:
+class ApiServerHealth:
     def __init__(self) -> None:
         self.problem = ""
         self._answers = 0
@@ -49,20 +56,11 @@ class Link:
         return await self._changed.until(lambda: self.problem or self._answers != answers, timeout)
 
 
-HOST_PROCESSES = "standfast.dev/host-processes"  # the label, and the taint
-
-_RENEW_PERIOD = 10.0
-_RETRY_PAUSE = 1.0
-_LEASE_SECONDS = 40
-_MOST_PODS = 250
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-
-
 class NodeRecord:
-    def __init__(self, client: Client, link: Link, agent: Agent, *, is_tainted: bool) -> None:
+    def __init__(self, client: Client, server: ApiServerHealth, agent: Agent, *, is_tainted: bool) -> None:
         self.shows_shutdown: bool | None = None  # `None` until it is registered
         self._client = client
-        self._link = link
+        self._server = server
         self._agent = agent
         self._name = agent.node.name
         self._is_tainted = is_tainted
@@ -80,7 +78,7 @@ class NodeRecord:
                 await self._update()
                 return
             except ApiError as error:
-                self._link.failed(str(error))
+                self._server.failed(str(error))
             await self._agent.changed.until(lambda: False, _RETRY_PAUSE)
 
     async def _update(self) -> None:
@@ -92,7 +90,7 @@ class NodeRecord:
             patch = {"status": self._status(is_shutting_down)}
             await self._client.patch(Node, self._name, patch, subresource="status", strategic=True)
         self.shows_shutdown = is_shutting_down
-        self._link.answered()
+        self._server.answered()
         owner = OwnerReference(api_version="v1", kind="Node", name=self._name, uid=node.metadata.uid)
         metadata = ObjectMeta(name=self._name, namespace="kube-node-lease", owner_references=[owner])
         spec = LeaseSpec(

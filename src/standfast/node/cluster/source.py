@@ -16,9 +16,10 @@ from standfast.client.typed import BorrowedClient
 from standfast.kinds import kind_of
 from standfast.kinds.core_v1 import ConfigMap, Pod, Secret
 from standfast.node.agent import Agent
-from standfast.node.cluster.node_record import Link, NodeRecord
-from standfast.node.cluster.pod_report import PodReport
+from standfast.node.cluster.node_record import ApiServerHealth, NodeRecord
+from standfast.node.cluster.pod_report import PodStatusWriter
 from standfast.node.cluster.pod_tokens import pod_credentials
+from standfast.node.host import PodSource
 from standfast.node.pods.admission import Identity
 from standfast.node.pods.environment import data_of
 
@@ -27,24 +28,24 @@ _RETRY_PAUSE = 2.0
 _MOST_WAITING_EVENTS = 256
 
 
-class ClusterOrigin:
+class ClusterSource(PodSource):
     def __init__(self, config: ClusterConfig, *, is_tainted: bool) -> None:
         transport = Transport(config, "standfast-node")
         # Each caller retries for itself, and a shutdown must learn of a failure at once.
         self._api = Api.over(transport, field_manager="standfast-node", timeout=10.0, attempts=1)
         self._client = BorrowedClient(self._api, "default")
         self._is_tainted = is_tainted
-        self._link = Link()
-        self._reports: dict[str, PodReport] = {}
+        self._server = ApiServerHealth()
+        self._reports: dict[str, PodStatusWriter] = {}
         self._notices: asyncio.Queue[tuple[Pod, Notice]] = asyncio.Queue(_MOST_WAITING_EVENTS)
         self._node: tuple[Agent, NodeRecord] | None = None
 
     @property
     def problem(self) -> str:
-        return self._link.problem or ("" if self._node else "Registering the Node.")
+        return self._server.problem or ("" if self._node else "Registering the Node.")
 
     async def run(self, agent: Agent) -> None:
-        record = NodeRecord(self._client, self._link, agent, is_tainted=self._is_tainted)
+        record = NodeRecord(self._client, self._server, agent, is_tainted=self._is_tainted)
         try:
             await record.update_or_pause()  # first, so that no Pod of someone else's Node is ever run
             self._node = agent, record
@@ -75,7 +76,7 @@ class ClusterOrigin:
             shows_node = not self._node or self._node[1].shows_shutdown == self._node[0].is_shutting_down
             return shows_node and all(report.is_current for report in self._reports.values())
 
-        await self._link.wait_for(is_done, give_up)
+        await self._server.wait_for(is_done, give_up)
 
     def tell(self, pod: Pod, notice: Notice) -> None:
         with contextlib.suppress(asyncio.QueueFull):
@@ -99,14 +100,14 @@ class ClusterOrigin:
                         for pod in await self._client.list(Pod, all_namespaces=True, fields=bound)
                     }
                     for uid in self._reports.keys() - present:
-                        await self._take(Change("DELETED", self._reports[uid].life.pod), agent, tasks)
+                        await self._take(Change("DELETED", self._reports[uid].worker.pod), agent, tasks)
                 async with contextlib.aclosing(
                     self._client.watch(Pod, all_namespaces=True, fields=bound)
                 ) as changes:
                     async for change in changes:
                         await self._take(change, agent, tasks)
             except ApiError as error:
-                self._link.failed(str(error))
+                self._server.failed(str(error))
                 await asyncio.sleep(_RETRY_PAUSE)
 
     async def _take(self, change: Change[Pod], agent: Agent, tasks: asyncio.TaskGroup) -> None:
@@ -114,7 +115,7 @@ class ClusterOrigin:
         report = self._reports.get(meta.uid)
         if change.type == "DELETED":
             if report:
-                report.life.stop(_GRACE_ONCE_GONE)
+                report.worker.stop(_GRACE_ONCE_GONE)
                 report.saw_gone()
             return
         if report is None:
@@ -122,14 +123,14 @@ class ClusterOrigin:
                 if meta.deletion_grace_period_seconds:  # nothing of it runs here
                     await self._client.delete(pod, grace_period=0)
                 return
-            report = self._reports[meta.uid] = PodReport(self._client, self._link, agent.admit(pod))
+            report = self._reports[meta.uid] = PodStatusWriter(self._client, self._server, agent.admit(pod))
             tasks.create_task(self._report_on(report, agent))
         if meta.deletion_timestamp:  # one that is new here starts nothing, but gets a last status
-            report.life.stop(meta.deletion_grace_period_seconds or _GRACE_ONCE_GONE)
+            report.worker.stop(meta.deletion_grace_period_seconds or _GRACE_ONCE_GONE)
         report.saw(pod)
 
-    async def _report_on(self, report: PodReport, agent: Agent) -> None:
+    async def _report_on(self, report: PodStatusWriter, agent: Agent) -> None:
         await report.keep()
-        uid = report.life.pod.metadata.uid
+        uid = report.worker.pod.metadata.uid
         del self._reports[uid]
         agent.forget(uid)

@@ -1,7 +1,6 @@
 """What the API server would have validated, for manifests that never pass through one."""
 
 import difflib
-import functools
 import re
 import signal
 from collections.abc import Collection, Iterator
@@ -12,6 +11,7 @@ import msgspec.inspect as shapes
 from standfast.kinds import Resource
 from standfast.kinds.core_v1 import ConfigMap, Container, LifecycleHandler, Pod, Probe, Secret
 from standfast.node.pods.environment import amount, data_of
+from standfast.support.yaml_files import shape_of, without_none
 
 SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
@@ -37,7 +37,7 @@ class Fault(NamedTuple):
 
 def spelling_faults(data: Any, kind: type[Resource]) -> Iterator[Fault]:
     """The fields of a manifest that its kind does not have, and text that no process can be given."""
-    return _spelling(data, _shape_of(kind), "")
+    return _spelling(data, shape_of(kind), "")
 
 
 def faults(obj: Pod | ConfigMap | Secret) -> Iterator[Fault]:
@@ -49,14 +49,8 @@ def faults(obj: Pod | ConfigMap | Secret) -> Iterator[Fault]:
         yield Fault(".data", f"must have keys of {_KEY[1]}")
 
 
-@functools.cache
-def _shape_of(kind: type[Resource]) -> shapes.Type:
-    return shapes.type_info(kind)
-
-
 def _spelling(data: Any, shape: shapes.Type | None, at: str) -> Iterator[Fault]:
-    if isinstance(shape, shapes.UnionType):
-        shape = shape.types[0]
+    shape = without_none(shape)
     if isinstance(data, str) and "\0" in data and at.startswith((".spec", ".metadata")):
         yield Fault(at, "holds a NUL character, which no process can be given")
     elif isinstance(data, list):

@@ -21,7 +21,7 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 _LEFTOVERS = (".", "#", "~")
 
 
-class _Look(NamedTuple):
+class _FileStat(NamedTuple):
     """What tells one version of a file from the next without opening it."""
 
     version: tuple[int, ...] = ()
@@ -30,8 +30,8 @@ class _Look(NamedTuple):
 
 @dataclass
 class _File:
-    seen: _Look | None = None  # in the last scan; None if that missed it
-    read: _Look | None = None
+    seen: _FileStat | None = None  # in the last scan; None if that missed it
+    read: _FileStat | None = None
     in_use: dict[Key, Entry] = field(default_factory=dict)
     offered: dict[Key, Entry] | None = None  # good content that is waiting for its names to be free
     problem: str = ""
@@ -94,30 +94,24 @@ class PodFolder:
                     lines.append((True, _printable(f"{place}: {title(key)} is accepted.{note}")))
         return lines
 
-    def _list(self) -> dict[str, _Look]:
+    def _list(self) -> dict[str, _FileStat]:
         if self._only:
-            return {self._only: _look_at(self._folder / self._only)} if self._is_there(self._only) else {}
+            self._folder.stat()  # a folder that is gone says nothing about its files
+            path = self._folder / self._only
+            return {self._only: _look_at(path)} if path.is_symlink() or path.exists() else {}
         with os.scandir(self._folder) as listing:
             found = [e for e in listing if e.name.lower().endswith(_SUFFIXES) and e.name[0] not in _LEFTOVERS]
         # Files that are within the limit stay within it, however many arrive.
         found.sort(key=lambda entry: (not self._has_a_place(entry.name), entry.name))
         looks = {entry.name: _look_at(entry) for entry in found[:MOST_FILES]}
         for entry in found[MOST_FILES:]:
-            looks[entry.name] = _Look(obstacle=f"the folder passes the limit of {MOST_FILES:,} manifests")
+            looks[entry.name] = _FileStat(obstacle=f"the folder passes the limit of {MOST_FILES:,} manifests")
         return looks
-
-    def _is_there(self, name: str) -> bool:
-        self._folder.stat()  # a folder that is gone says nothing about its files
-        try:
-            (self._folder / name).lstat()
-        except FileNotFoundError:
-            return False
-        return True
 
     def _has_a_place(self, name: str) -> bool:
         return name in self._files and bool(self._files[name].in_use)
 
-    def _read(self, name: str, file: _File, look: _Look) -> bool:
+    def _read(self, name: str, file: _File, look: _FileStat) -> bool:
         """Says whether that brought any news."""
         path, offered, problem, is_final = self._folder / name, None, "", True
         if look.obstacle:
@@ -170,16 +164,16 @@ class PodFolder:
                 del offers[name]
 
 
-def _look_at(path: "Path | os.DirEntry[str]") -> _Look:
+def _look_at(path: "Path | os.DirEntry[str]") -> _FileStat:
     try:
         found = path.stat()
     except OSError as error:
-        return _Look(obstacle=str(error.strerror))
+        return _FileStat(obstacle=str(error.strerror))
     if not stat.S_ISREG(found.st_mode):  # opening a pipe would block
-        return _Look(obstacle="it is not a regular file")
+        return _FileStat(obstacle="it is not a regular file")
     if found.st_size > MOST_BYTES:
-        return _Look(obstacle=f"it is larger than the limit of {MOST_BYTES >> 20} MiB")
-    return _Look((found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+        return _FileStat(obstacle=f"it is larger than the limit of {MOST_BYTES >> 20} MiB")
+    return _FileStat((found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
 
 
 def _printable(text: str) -> str:

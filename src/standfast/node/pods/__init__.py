@@ -1,1 +1,1 @@
-"""The life of a Pod and its containers."""
+"""The worker of a Pod and its containers."""

@@ -7,6 +7,7 @@ import math
 import signal
 from collections.abc import Callable
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -23,7 +24,7 @@ from standfast.kinds.core_v1 import (
 from standfast.leadership.pods import ENDED_WITH_AGENT
 from standfast.node.host import Host
 from standfast.node.pods.admission import run_as, wants_token
-from standfast.node.pods.container_run import ContainerRun, Home
+from standfast.node.pods.container_run import ContainerRun
 from standfast.node.pods.environment import environment
 from standfast.node.pods.output import LogFile, draining
 from standfast.node.pods.status import exit_code
@@ -34,9 +35,15 @@ from standfast.support.errors import StandfastError, describe
 from standfast.support.redaction import as_message
 from standfast.support.waiting import first_of
 
+if TYPE_CHECKING:
+    from standfast.node.pods.pod import PodWorker
+
 _FIRST_PAUSE = 10.0
 _LONGEST_PAUSE = 300.0
 _CLEAN_RUN = 600.0
+_CONFIG_RETRY = 2.0
+_NOT_STARTED = 128  # as container runtimes report it
+_KILLED = 137
 
 
 def restarts(policy: str, exit_code: int) -> bool:
@@ -53,11 +60,6 @@ class RestartBackoff:
         return pause
 
 
-_CONFIG_RETRY = 2.0
-_NOT_STARTED = 128  # as container runtimes report it
-_KILLED = 137
-
-
 def timestamp() -> datetime:
     return clock.wall_time().replace(microsecond=0)
 
@@ -66,15 +68,15 @@ def waiting(reason: str, message: str | None = None) -> ContainerState:
     return ContainerState(waiting=ContainerStateWaiting(reason=reason, message=message))
 
 
-class ContainerLife:
-    def __init__(self, host: Host, home: Home, pod: Pod, spec: Container, policy: str) -> None:
+class ContainerWorker:
+    def __init__(self, host: Host, worker: "PodWorker", spec: Container, policy: str) -> None:
         self.spec = spec
         self.policy = policy
         self.is_active = False
         self.stop_by: Callable[[], float] = lambda: math.inf
         self._host = host
-        self._home = home
-        self._pod = pod
+        self._worker = worker
+        self._pod = pod = worker.pod
         self._run: ContainerRun | None = None
         self._status = _carried_over(pod, spec)
         self._variables: dict[str, str] | None = None
@@ -98,10 +100,12 @@ class ContainerLife:
         try:
             async with contextlib.AsyncExitStack() as lifetime:
                 while (code := exit_code(self._status)) is None or restarts(self.policy, code):
-                    await first_of(self._prepare(pause, lifetime), self._home.changed.until(self._is_stopped))
+                    await first_of(
+                        self._prepare(pause, lifetime), self._worker.changed.until(self._is_stopped)
+                    )
                     if self._is_stopped():
                         break
-                    if not self._home.is_spared:
+                    if not self._worker.is_spared:
                         began = clock.now()
                         await self._run_once()
                         pause = backoff.pause_after(clock.now() - began)
@@ -110,13 +114,13 @@ class ContainerLife:
             if state and state.waiting and last:  # it will wait no longer, so its last end is its state
                 self._status = replace(self._status, state=last, last_state=None)
             self.is_active = False
-            self._home.refresh()
+            self._worker.refresh()
 
     def _is_stopped(self) -> bool:
         return self.stop_by() < math.inf
 
     async def _prepare(self, pause: float, lifetime: contextlib.AsyncExitStack) -> None:
-        await self._home.changed.until(lambda: not self._home.is_spared)
+        await self._worker.changed.until(lambda: not self._worker.is_spared)
         if pause:
             self._enter(waiting("CrashLoopBackOff", f"Starting again after {pause:g}s."))
             await asyncio.sleep(pause)
@@ -127,22 +131,20 @@ class ContainerLife:
             except (StandfastError, OSError) as error:
                 state = waiting("CreateContainerConfigError", as_message(describe(error), 1024))
                 if state != self._status.state:
-                    self._home.warn("Failed", f"{self.spec.name} cannot start. {describe(error)}")
+                    self._worker.warn("Failed", f"{self.spec.name} cannot start. {describe(error)}")
                     self._enter(state)
                 await asyncio.sleep(_CONFIG_RETRY)
 
     async def _gather_variables(self, lifetime: contextlib.AsyncExitStack) -> None:
         host, pod = self._host, self._pod
         if self._credentials is None and wants_token(self.spec):
-            folder, owner = (
-                host.state.credentials_of(pod, self.spec.name),
-                run_as(pod, self.spec, host.identity),
-            )
+            folder = host.state.credentials_of(pod, self.spec.name)
+            owner = run_as(pod, self.spec, host.identity)
             self._credentials = await lifetime.enter_async_context(
-                host.origin.credentials(pod, folder, owner)
+                host.source.credentials(pod, folder, owner)
             )
         try:
-            read = functools.partial(host.origin.read, pod.metadata.namespace)
+            read = functools.partial(host.source.read, pod.metadata.namespace)
             self._variables = await environment(pod, self.spec, read)
         except ApiError:
             if self._variables is None:  # else an outage of the server need not hold up a restart
@@ -160,19 +162,19 @@ class ContainerLife:
                 actions = Actions(self._host, self._pod, self.spec, variables, output)
                 group = actions.start_program()
             except (StandfastError, OSError) as error:
-                self._home.warn("Failed", f"{self.spec.name}: {error}")
+                self._worker.warn("Failed", f"{self.spec.name}: {error}")
                 end = ContainerStateTerminated(
                     exit_code=_NOT_STARTED, reason="StartError", message=as_message(error, 1024)
                 )
             else:
                 run.callback(group.signal_all, signal.SIGKILL)  # a fault of the agent's leaves no process
-                self._run = ContainerRun(self._host, self._home, self.spec, actions)
-                self._home.refresh()
+                self._run = ContainerRun(self._host, self._worker, self.spec, actions)
+                self._worker.refresh()
                 with self._host.state.recording(group.pid):
                     status = await self._run.see_through(group, lambda: self.stop_by())
                 self._run = None
                 if status and not self._is_stopped():
-                    self._home.warn("Exited", f"{self.spec.name} {describe_exit(status)}.")
+                    self._worker.warn("Exited", f"{self.spec.name} {describe_exit(status)}.")
                 code = status if status >= 0 else 128 - status
                 end = ContainerStateTerminated(exit_code=code, reason="Error" if code else "Completed")
         end.started_at, end.finished_at = started_at, timestamp()
@@ -182,7 +184,7 @@ class ContainerLife:
         last = self._status.state if exit_code(self._status) is not None else self._status.last_state
         self._status = replace(self._status, state=state, last_state=last)
         if not quietly:
-            self._home.refresh()
+            self._worker.refresh()
 
 
 def _carried_over(pod: Pod, spec: Container) -> ContainerStatus:

@@ -4,16 +4,19 @@ import asyncio
 import math
 import signal
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from standfast.kinds.core_v1 import Container, Lifecycle
 from standfast.node.host import Host
 from standfast.node.probes.actions import Actions
-from standfast.node.probes.network import Result
+from standfast.node.probes.outcome import Result
 from standfast.node.probes.schedule import ProbeKind, ProbeState
 from standfast.process import ProcessGroup
 from standfast.support import clock
-from standfast.support.waiting import Notifier, first_of, running
+from standfast.support.waiting import first_of, running
+
+if TYPE_CHECKING:
+    from standfast.node.pods.pod import PodWorker
 
 _PASSED = {Result.SUCCESS: True, Result.FAILURE: False, Result.ERROR: None}
 _METRIC_LABELS = {True: "successful", False: "failed", None: "unknown"}
@@ -25,30 +28,13 @@ def _on_tick(due: float) -> float:
     return math.ceil(due / _TICK - 0.2) * _TICK
 
 
-class Home(Protocol):
-    """A container's Pod, as the container sees it."""
-
-    changed: Notifier
-
-    @property
-    def grace(self) -> float: ...
-
-    @property
-    def is_spared(self) -> bool:
-        """Then nothing starts, and no probe kills."""
-
-    def refresh(self) -> None: ...
-
-    def warn(self, reason: str, message: str) -> None: ...
-
-
 class ContainerRun:
-    def __init__(self, host: Host, home: Home, spec: Container, actions: Actions) -> None:
+    def __init__(self, host: Host, worker: "PodWorker", spec: Container, actions: Actions) -> None:
         self.probes = ProbeState(spec, clock.now())
         self.is_past_post_start = False
         self.is_ending = False
         self._host = host
-        self._home = home
+        self._worker = worker
         self._spec = spec
         self._lifecycle = spec.lifecycle or Lifecycle()
         self._actions = actions
@@ -61,10 +47,10 @@ class ContainerRun:
             return min(stop_by(), self._condemned_by)
 
         async with running(self._tend()):
-            await first_of(group.exited(), self._home.changed.until(lambda: deadline() < math.inf))
+            await first_of(group.exited(), self._worker.changed.until(lambda: deadline() < math.inf))
         self.is_ending = True
         if group.status is None:
-            self._home.refresh()
+            self._worker.refresh()
             await first_of(self._pre_stop(), group.exited(), self._until(deadline))
             await group.stop(deadline, signal.Signals[self._lifecycle.stop_signal or "SIGTERM"])
         else:
@@ -79,7 +65,7 @@ class ContainerRun:
                 self._condemn("FailedPostStartHook", f"Its postStart hook failed: {outcome.message}", None)
                 return
         self.is_past_post_start = True
-        self._home.refresh()
+        self._worker.refresh()
         async with asyncio.TaskGroup() as tasks:
             for kind in self.probes.probes:
                 tasks.create_task(self._keep_probing(kind))
@@ -87,7 +73,7 @@ class ContainerRun:
     async def _keep_probing(self, kind: ProbeKind) -> None:
         state, probe = self.probes, self.probes.probes[kind]
         while True:
-            await self._home.changed.until(lambda: state.due(kind) is not None)
+            await self._worker.changed.until(lambda: state.due(kind) is not None)
             await asyncio.sleep(max(0.0, _on_tick(state.due(kind) or 0) - clock.now()))
             if state.due(kind) is None:
                 continue
@@ -100,21 +86,21 @@ class ContainerRun:
             if state.killed_by == kind:
                 self._condemn("Unhealthy", said, probe.termination_grace_period_seconds)
             elif passed is None or (before[1] and not state.is_ready):
-                self._home.warn("Unhealthy", f"{self._spec.name}: {said}")
+                self._worker.warn("Unhealthy", f"{self._spec.name}: {said}")
             if before != (state.has_started, state.is_ready):
-                self._home.refresh()
+                self._worker.refresh()
 
     def _condemn(self, reason: str, cause: str, grace: float | None) -> None:
-        self._home.warn(reason, f"Stopping {self._spec.name}. {cause}")
-        self._condemned_by = clock.now() + (self._home.grace if grace is None else grace)
-        self._home.refresh()
+        self._worker.warn(reason, f"Stopping {self._spec.name}. {cause}")
+        self._condemned_by = clock.now() + (self._worker.grace if grace is None else grace)
+        self._worker.refresh()
 
     async def _pre_stop(self) -> None:
         if self._lifecycle.pre_stop:
             outcome = await self._actions.hook(self._lifecycle.pre_stop)
             if outcome.result is not Result.SUCCESS:
-                self._home.warn("FailedPreStopHook", f"{self._spec.name}: {outcome.message}")
+                self._worker.warn("FailedPreStopHook", f"{self._spec.name}: {outcome.message}")
 
     async def _until(self, deadline: Callable[[], float]) -> None:
         while (left := (due := deadline()) - clock.now()) > 0:
-            await self._home.changed.until(lambda: deadline() != due, min(left, 3600))
+            await self._worker.changed.until(lambda: deadline() != due, min(left, 3600))

@@ -7,9 +7,9 @@ import math
 from msgspec.structs import replace
 
 from standfast.client.events import Notice
-from standfast.kinds.core_v1 import Container, ContainerStatus, Pod
+from standfast.kinds.core_v1 import ContainerStatus, Pod
 from standfast.node.host import Host
-from standfast.node.pods.container import ContainerLife, timestamp, waiting
+from standfast.node.pods.container import ContainerWorker, timestamp, waiting
 from standfast.node.pods.status import OVERDUE, Progress, Verdict, exit_code, status_of
 from standfast.support import clock
 from standfast.support.logs import ObjectLog
@@ -19,7 +19,7 @@ _DEFAULT_GRACE = 30
 _SHARE_FOR_PUBLISHING = 0.25  # of the time that a Pod has to stop
 
 
-class PodLife:
+class PodWorker:
     def __init__(self, host: Host, pod: Pod) -> None:
         self.pod = pod
         self.status = pod.status
@@ -35,9 +35,10 @@ class PodLife:
         policy = pod.spec.restart_policy or "Always"
         init_policy = "Never" if policy == "Never" else "OnFailure"
         self._init = [
-            self._life(each, each.restart_policy or init_policy) for each in pod.spec.init_containers or ()
+            ContainerWorker(host, self, each, each.restart_policy or init_policy)
+            for each in pod.spec.init_containers or ()
         ]
-        self._main = [self._life(each, policy) for each in pod.spec.containers]
+        self._main = [ContainerWorker(host, self, each, policy) for each in pod.spec.containers]
 
     @property
     def grace(self) -> float:
@@ -46,6 +47,7 @@ class PodLife:
 
     @property
     def is_spared(self) -> bool:
+        """Then nothing starts, and no probe kills."""
         return self._is_spared or self._progress.is_stopping
 
     @property
@@ -55,6 +57,9 @@ class PodLife:
     @property
     def verdict(self) -> Verdict | None:
         return self._progress.verdict
+
+    async def ended(self) -> None:
+        await self.changed.until(lambda: self.is_over)
 
     def refuse(self, verdict: Verdict) -> None:
         """Instead of `live`."""
@@ -93,7 +98,7 @@ class PodLife:
     def warn(self, reason: str, message: str) -> None:
         self._log.log(logging.DEBUG if message == self._last_warning else logging.WARNING, "%s", message)
         self._last_warning = message
-        self._host.origin.tell(self.pod, Notice(reason, message, warning=True))
+        self._host.source.tell(self.pod, Notice(reason, message, warning=True))
 
     async def live(self) -> None:
         self._log.info("Starting. Its logs are in %s.", self._host.state.logs_of(self.pod))
@@ -130,7 +135,7 @@ class PodLife:
         self._stop_grace = min(self._stop_grace, math.inf if self.was_stopped else self.grace)
         self.refresh()
         allowed = min(self._stop_grace, self._stop_by - clock.now())
-        await self._host.origin.published(self.pod, clock.now() + allowed * _SHARE_FOR_PUBLISHING)
+        await self._host.source.published(self.pod, clock.now() + allowed * _SHARE_FOR_PUBLISHING)
         self._stop_began = clock.now()
         self._stop_by = min(self._stop_by, self._stop_began + self._stop_grace)
         sidecars = [each for each in self._init if each.policy == "Always"]
@@ -152,21 +157,18 @@ class PodLife:
                 break
         self.stop(self.grace, verdict=OVERDUE)
 
-    async def _started(self, sidecar: ContainerLife) -> None:
+    async def _started(self, sidecar: ContainerWorker) -> None:
         await self.changed.until(lambda: sidecar.status.started)
 
-    async def _ended(self, containers: list[ContainerLife]) -> None:
+    async def _ended(self, containers: list[ContainerWorker]) -> None:
         await self.changed.until(lambda: not any(each.is_active for each in containers))
 
-    def _launch(self, container: ContainerLife, tasks: asyncio.TaskGroup) -> None:
+    def _launch(self, container: ContainerWorker, tasks: asyncio.TaskGroup) -> None:
         container.is_active = True
         tasks.create_task(container.live())
         self.refresh()
 
-    def _life(self, spec: Container, policy: str) -> ContainerLife:
-        return ContainerLife(self._host, self, self.pod, spec, policy)
-
-    def _shown(self, container: ContainerLife) -> ContainerStatus:
+    def _shown(self, container: ContainerWorker) -> ContainerStatus:
         status = container.status
         if self.is_over and self.verdict and status.state and status.state.waiting:
             status = replace(status, state=waiting(self.verdict.reason))  # kubectl shows this reason

@@ -38,12 +38,11 @@ def exit_code(status: ContainerStatus) -> int | None:
 def status_of(pod: Pod, progress: Progress, previous: PodStatus, now: datetime) -> PodStatus:
     """`pod` brings the addresses, and the conditions that others set for its readiness gates."""
     verdict = progress.verdict if progress.is_over else None
-    conditions = []
     before = {each.type: each for each in previous.conditions or ()}
-    for kind, (reason, message) in _objections(pod, progress).items():
-        conditions.append(
-            PodCondition(type=kind, status=str(not reason), reason=reason or None, message=message or None)
-        )
+    conditions = [
+        PodCondition(type=kind, status=str(not reason), reason=reason or None, message=message or None)
+        for kind, (reason, message) in _objections(pod, progress).items()
+    ]
     if progress.verdict == SHUT_DOWN:
         reason, message = "TerminationByKubelet", SHUT_DOWN.message
         conditions.append(

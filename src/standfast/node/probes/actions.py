@@ -13,7 +13,7 @@ from standfast.node.host import Host
 from standfast.node.pods.admission import run_as
 from standfast.node.pods.environment import expand
 from standfast.node.pods.output import draining
-from standfast.node.probes.network import Outcome, Result
+from standfast.node.probes.outcome import Outcome, Result
 from standfast.process import ProcessGroup, describe_exit
 from standfast.support import clock
 from standfast.support.errors import StandfastError, UsageError

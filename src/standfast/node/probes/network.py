@@ -9,8 +9,6 @@ from standfast.node.probes.http import HttpCheck, new_session
 from standfast.node.probes.outcome import Outcome, Refused, Result, Target, describe_dial, failed_connection
 from standfast.support.errors import StandfastError, require_extra
 
-__all__ = ["NetworkProber", "Outcome", "Result"]
-
 
 class NetworkProber:
     """One serves all Pods. Its probes never raise, and their messages never hold a header's value.

@@ -20,7 +20,8 @@ class Shutdown:
         self.is_terminated = False
         self.is_armed = not uses_logind  # once it is known whether logind is there
         self._plan = plan
-        self._logind = Logind() if uses_logind else None
+        self._logind = Logind()
+        self._uses_logind = uses_logind
         self._logind_limit = math.inf
         self._is_announced = False
         self._changed = Notifier()
@@ -31,10 +32,7 @@ class Shutdown:
 
     async def run(self, agent: Agent) -> None:
         """Returns after SIGTERM, once every Pod has stopped."""
-        with contextlib.ExitStack() as stack:
-            if self._logind:
-                stack.callback(self._logind.close)
-                stack.callback(self._logind.release)
+        with contextlib.closing(self._logind):
             async with running(self._follow_logind()):
                 while not await self._shut_down_once(agent):
                     log.info("The shutdown was cancelled. Resuming.")
@@ -48,7 +46,7 @@ class Shutdown:
             nonlocal is_done
             await agent.stop_pods(plan)
             log.info("Every Pod has stopped.")
-            if self._logind and self._is_wanted():  # else the lock is already the next shutdown's
+            if self._is_wanted():  # else the lock is already the next shutdown's
                 self._logind.release()
             await self._changed.until(lambda: self.is_terminated)
             is_done = True
@@ -69,14 +67,14 @@ class Shutdown:
 
     async def _follow_logind(self) -> None:
         problem = ""
-        while logind := self._logind:
+        while self._uses_logind:
             try:
-                await logind.connect()
+                await self._logind.connect()
                 while True:
                     if not self._is_wanted():
-                        await self._arm(logind)
+                        await self._arm()
                     self.is_armed, problem = True, ""
-                    self._is_announced = await logind.next_announcement()
+                    self._is_announced = await self._logind.next_announcement()
                     self._changed.notify()
             except LogindUnavailable as error:
                 if str(error) != problem:
@@ -84,10 +82,10 @@ class Shutdown:
                 self.is_armed, problem = True, str(error)
             await asyncio.sleep(_RECONNECT_PAUSE)
 
-    async def _arm(self, logind: Logind) -> None:
-        self._logind_limit = await logind.longest_delay()
+    async def _arm(self) -> None:
+        self._logind_limit = await self._logind.longest_delay()
         try:
-            await logind.inhibit()
+            await self._logind.inhibit()
         except LogindUnavailable as error:  # as when a shutdown is already under way, which it will now say
             log.warning("logind will not wait for this node. %s", error)
             return

@@ -1,25 +1,54 @@
-"""Drills in which the work is disturbed, and must get done all the same."""
+"""What the operator does undisturbed, and the drills in which it must get that done all the same."""
 
 import asyncio
 import base64
 import collections
 import contextlib
+import itertools
 import random
-import signal
 
 import msgspec
 from aiohttp import web
 
 from standfast.kinds.base.wire import Json, parse
 from standfast.support import clock
+from standfast.testing.drills.end_state import Expectation
 from standfast.testing.drills.inputs import Failed, NotApplicable
-from standfast.testing.drills.locks import is_work
-from standfast.testing.drills.objects import Address
+from standfast.testing.drills.objects import Address, is_work
 from standfast.testing.drills.trial import Trial
 from standfast.testing.proxy import Forward, resumes
 
 _MOST_CHILDREN = 5
 _EDIT = "edited-by-hand"
+
+
+async def run_undisturbed(trial: Trial) -> list[Json]:
+    """The end state. It also notes the lock, the number of writes and the pauses between them."""
+    setup, leader = trial.setup, await trial.start_leader()
+    began = clock.now()
+    await trial.apply_samples()
+    await trial.until(lambda: trial.work_of(since=began), "The operator wrote nothing for the samples")
+    state, since = await trial.state(), clock.now()
+    while clock.now() < since + setup.quiet:
+        await asyncio.sleep(0.1)
+        last, state = state, await trial.state()
+        if changes := Expectation.learned_from(last, last).differences(state):
+            since = clock.now()
+            if since > began + setup.inputs.timeout:
+                raise Failed(f"It never settles, even without faults: {changes[0]}.")
+    stored = [each.at for each in trial.work_of(since=began) if each.answer and each.at <= since]
+    if not stored:
+        refused = trial.work_of(since=began)[0]
+        raise Failed(
+            f"None of its writes was stored. The first, {refused}, got {refused.status or 'no answer'}."
+        )
+    setup.writes = max(setup.writes, len(stored))
+    pauses = [later - earlier for earlier, later in itertools.pairwise([began, *stored])]
+    setup.quiet = max(setup.quiet, 1.5 * max(pauses, default=0))
+    for each in leader.proxy.exchanges:
+        if trial.lock and each.answer and trial.lock.is_held_by(each):
+            setup.lease_seconds = each.answer.get("spec", {}).get("leaseDurationSeconds", 0)
+    return state
 
 
 async def kill_after(trial: Trial, count: int) -> None:
@@ -38,7 +67,7 @@ async def kill_after(trial: Trial, count: int) -> None:
     leader.proxy.on_request = on_request
     await trial.apply_samples()
     with contextlib.suppress(Failed):  # it may need fewer writes this time
-        await trial.until(lambda: not leader.is_wanted, "", 3 * trial.ground.quiet + 2)
+        await trial.until(lambda: not leader.is_wanted, "", 3 * trial.setup.quiet + 2)
     leader.kill()
     await trial.remove_lock()  # it is known to be dead, so nobody need wait for its lock to expire
     await trial.start_leader()
@@ -48,7 +77,7 @@ async def kill_after(trial: Trial, count: int) -> None:
 async def dropped_event(trial: Trial) -> str:
     leader = await trial.start_leader()
     dropped: set[str] = set()
-    names = {each["metadata"]["name"] for each in trial.ground.inputs.samples}
+    names = {each["metadata"]["name"] for each in trial.setup.inputs.samples}
     began = clock.now()
 
     async def on_event(request: web.Request, event: Json) -> Json | None:
@@ -61,10 +90,10 @@ async def dropped_event(trial: Trial) -> str:
             return None
         return event
 
-    discovery = trial.ground.objects.api.discovery
+    discovery = trial.setup.objects.api.discovery
     plurals = {
         (await discovery.find(each["apiVersion"], each["kind"])).kind.plural
-        for each in trial.ground.inputs.samples
+        for each in trial.setup.inputs.samples
     }
     leader.proxy.on_event = on_event
     await trial.apply_samples()
@@ -100,7 +129,7 @@ async def server_errors(trial: Trial) -> str:
         exchange, lock = leader.proxy.exchange_of(request), trial.lock
         key = (request.method, request.path)
         tries[key] += 1
-        order = random.Random(f"{trial.ground.inputs.seed} {key}").sample(refusals, len(refusals))
+        order = random.Random(f"{trial.setup.inputs.seed} {key}").sample(refusals, len(refusals))
         if tries[key] > len(order) or (lock and lock.is_touched_by(exchange)):
             return await forward()
         code, reason = order[tries[key] - 1]
@@ -116,7 +145,7 @@ async def server_errors(trial: Trial) -> str:
 async def server_restart(trial: Trial) -> str:
     await trial.start_leader()
     trial.note("restarts the API server")
-    await asyncio.to_thread(trial.ground.plane.restart_apiserver)
+    await asyncio.to_thread(trial.setup.plane.restart_apiserver)
     trial.note("the API server is ready")
     await trial.apply_samples()
     return _converged(await trial.converges())
@@ -126,7 +155,7 @@ async def child_deleted(trial: Trial) -> str:
     slowest = 0.0
     children = await _children(trial, only_leaves=True)
     for child in children:
-        await trial.ground.objects.remove([child])
+        await trial.setup.objects.remove([child])
         trial.note(f"deletes {child.kind.plural} {child.key}")
         slowest = max(slowest, await trial.converges())
     return f"Each of {len(children)} came back within {slowest:.1f} s."
@@ -135,9 +164,9 @@ async def child_deleted(trial: Trial) -> str:
 async def child_edited(trial: Trial) -> str:
     times = []
     for child in await _children(trial):
-        live = await trial.ground.objects.read(child)
+        live = await trial.setup.objects.read(child)
         if live and (edit := _edit_for(trial, child, live)):
-            await trial.ground.objects.api.patch(*child, {edit[0]: {edit[1]: edit[2]}})
+            await trial.setup.objects.api.patch(*child, {edit[0]: {edit[1]: edit[2]}})
             trial.note(f"edits {edit[0]}.{edit[1]} of {child.kind.plural} {child.key}")
             times.append(await trial.converges())
     if not times:
@@ -152,13 +181,11 @@ async def idle(trial: Trial) -> str:
     for is_restart in (False, True):
         since = clock.now()
         if is_restart:
-            leader.is_wanted = False
-            leader.process.send_signal(signal.SIGTERM)
-            trial.note("restarts it")
+            trial.terminate(leader)
             await trial.until(lambda: leader.process.poll() is not None, "It did not exit", 30)
             await trial.remove_lock()
             await trial.start_leader()
-        await asyncio.sleep(2 * trial.ground.quiet)
+        await asyncio.sleep(2 * trial.setup.quiet)
         if writes := trial.work_of(since=since):
             when = "After a restart" if is_restart else "With nothing to do"
             raise Failed(f"{when}, it sent {len(writes)} write(s), first {writes[0]}.")
@@ -180,12 +207,12 @@ async def _children(trial: Trial, *, only_leaves: bool = False) -> list[Address]
     }
     children = []
     for child in sorted(trial.children(), key=lambda each: (each.kind.plural, each.key)):
-        live = await trial.ground.objects.read(child)
+        live = await trial.setup.objects.read(child)
         if live and live["kind"] != "Namespace" and not (only_leaves and live["metadata"]["uid"] in owners):
             children.append(child)
     if not children:
         raise NotApplicable("It creates no object.")
-    return random.Random(trial.ground.inputs.seed).sample(children, min(len(children), _MOST_CHILDREN))
+    return random.Random(trial.setup.inputs.seed).sample(children, min(len(children), _MOST_CHILDREN))
 
 
 def _edit_for(trial: Trial, child: Address, live: Json) -> tuple[str, str, object] | None:
@@ -194,7 +221,7 @@ def _edit_for(trial: Trial, child: Address, live: Json) -> tuple[str, str, objec
     with contextlib.suppress(msgspec.DecodeError):  # Go clients send protobuf
         made = (each for each in trial.work_of() if each.status == 201)
         given = parse(next(each for each in made if Address.written_by(each) == child).body)
-    spec, expected = given.get("spec") or {}, trial.ground.expected
+    spec, expected = given.get("spec") or {}, trial.setup.expected
     edits: list[tuple[str, str, object]] = []
     if live["kind"] in ("ConfigMap", "Secret") and not live.get("immutable"):
         text = base64.b64encode(_EDIT.encode()).decode() if live["kind"] == "Secret" else _EDIT

@@ -1,7 +1,6 @@
 """What a check is given, and what a drill found."""
 
 import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,7 @@ from standfast.support.errors import UsageError
 from standfast.testing.manifest_files import manifests_in
 
 # These are applied once, and stay. All other objects are the samples, which each drill applies anew.
-_SETTING = (
+_PREREQUISITES = (
     *("CustomResourceDefinition", "Namespace", "ServiceAccount", "Role", "ClusterRole", "RoleBinding"),
     *("ClusterRoleBinding", "PriorityClass", "KopfPeering", "ClusterKopfPeering"),
 )
@@ -21,7 +20,7 @@ _SETTING = (
 @dataclass(frozen=True)
 class Inputs:
     command: Sequence[str]
-    setting: list[Json]
+    prerequisites: list[Json]
     samples: list[Json]
     probes: str
     seed: int
@@ -30,31 +29,25 @@ class Inputs:
     most_kills: int
 
 
-def check_command(command: Sequence[str]) -> None:
-    if isinstance(command, str) or not command:
-        raise UsageError("Give the operator's command after --, as in: -- standfast run widgets.py")
-    if shutil.which(command[0]) is None:
-        raise UsageError(f"Cannot start {command[0]!r}: there is no such program. Check the name and PATH.")
-
-
 def read_objects(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[Json], list[Json]]:
-    """The setting, with CRDs and Namespaces first, and the samples."""
+    """The prerequisites, with CRDs and Namespaces first, and the samples."""
     objects = [each for path in paths for each in manifests_in(Path(path))]
-    setting = sorted(
-        (each for each in objects if each["kind"] in _SETTING), key=lambda each: _SETTING.index(each["kind"])
+    prerequisites = sorted(
+        (each for each in objects if each["kind"] in _PREREQUISITES),
+        key=lambda each: _PREREQUISITES.index(each["kind"]),
     )
-    samples = [each for each in objects if each["kind"] not in _SETTING]
+    samples = [each for each in objects if each["kind"] not in _PREREQUISITES]
     if not samples:
         raise UsageError(
             "The files hold nothing for the operator to work on. Add a sample object with --apply."
         )
-    return setting, samples
+    return prerequisites, samples
 
 
 Verdict = Literal["passed", "failed", "not applicable"]
 
 
-class Moment(NamedTuple):
+class TimelineEntry(NamedTuple):
     seconds: float
     who: str
     what: str
@@ -68,7 +61,7 @@ class Outcome:
     verdict: Verdict
     detail: str
     seconds: float
-    timeline: list[Moment] = field(repr=False)
+    timeline: list[TimelineEntry] = field(repr=False)
 
 
 class Failed(Exception):

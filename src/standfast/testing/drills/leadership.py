@@ -2,49 +2,51 @@
 
 import asyncio
 import signal
+from collections.abc import Callable
+
+from aiohttp import web
 
 from standfast.support import clock
-from standfast.testing.drills.hold import Hold
 from standfast.testing.drills.inputs import Failed, NotApplicable
-from standfast.testing.drills.locks import Lock
+from standfast.testing.drills.objects import Lock, is_work
 from standfast.testing.drills.replica import Replica
 from standfast.testing.drills.trial import Trial
+from standfast.testing.proxy import Forward
 
 _DRAIN = 1.5
 _TERMINATION_GRACE = 30.0
+_LULL = 0.3
 
 
 async def sigterm(trial: Trial) -> str:
     lock, leader, standby = await _pair(trial)
-    hold = Hold(trial, leader, after_storing=False)
-    await hold.catch()
-    _terminate(trial, leader)
+    release = await _hold_writes(trial, leader, after_storing=False)
+    trial.terminate(leader)
     await asyncio.sleep(_DRAIN)
-    hold.release()
+    release()
     await trial.until(lambda: leader.process.poll() is not None, "It did not exit", _TERMINATION_GRACE)
     trial.note("has exited", leader.name)
     released = next((each.at for each in leader.proxy.exchanges if lock.is_released_by(each)), None)
     if released is None and lock.is_lease:
         raise Failed(
-            f"It exited without releasing its Lease, which takes {trial.ground.lease_seconds:g} s to expire."
+            f"It exited without releasing its Lease, which takes {trial.setup.lease_seconds:g} s to expire."
         )
     if released is None:  # the garbage collector's job, once the Pod is gone
         released = clock.now()
         await trial.remove_lock()
     if late := [each for each in trial.work_of(leader) if (each.forwarded_at or 0) > released]:
         raise Failed(f"It released the lock before its last write had landed: {late[0]}.")
-    await trial.takes_over(standby, trial.ground.inputs.timeout + trial.ground.lease_seconds)
+    await trial.takes_over(standby, trial.setup.inputs.timeout + trial.setup.lease_seconds)
     await trial.converges()
     return f"The standby led {((trial.led_since(standby) or 0) - released) * 1000:.0f} ms after the release."
 
 
 async def freeze(trial: Trial) -> str:
     _, leader, standby = await _pair(trial, needs_lease=True)
-    hold = Hold(trial, leader, after_storing=True)
-    await hold.catch()
+    release = await _hold_writes(trial, leader, after_storing=True)
     leader.process.signal_group(signal.SIGSTOP)
     trial.note("freezes the leader")
-    hold.release()
+    release()
     await _succeeds(trial, standby)
     leader.process.signal_group(signal.SIGCONT)
     trial.note("thaws it")
@@ -53,11 +55,10 @@ async def freeze(trial: Trial) -> str:
 
 async def cut_off(trial: Trial) -> str:
     _, leader, standby = await _pair(trial, needs_lease=True)
-    hold = Hold(trial, leader, after_storing=True)
-    await hold.catch()
+    release = await _hold_writes(trial, leader, after_storing=True)
     leader.proxy.cut_off()
     trial.note("cuts the leader off")
-    hold.release()
+    release()
     await _succeeds(trial, standby)
     leader.proxy.reconnect()
     trial.note("reconnects it")
@@ -69,7 +70,7 @@ async def stale_lock(trial: Trial) -> str:
     if lock is None or lock.is_lease:
         raise NotApplicable("It takes no leader-for-life lock.")
     # As after a node's shutdown. The Pod still exists, so no garbage collector would help.
-    objects, pod = trial.ground.objects, await trial.add_pod("dead")
+    objects, pod = trial.setup.objects, await trial.add_pod("dead")
     await objects.api.patch(
         *pod, {"status": {"phase": "Failed", "reason": "Terminated"}}, subresource="status"
     )
@@ -89,15 +90,14 @@ async def stale_lock(trial: Trial) -> str:
 
 
 async def probes(trial: Trial) -> str:
-    if not trial.ground.inputs.probes:
+    if not trial.setup.inputs.probes:
         raise NotApplicable("Give their address with --probes.")
     leader = await trial.start_leader()
     for replica in filter(None, (leader, await trial.start_standby())):
         await _becomes_ready(trial, replica)
     liveness = "/healthz" if await leader.probe("/livez") == 404 else "/livez"
-    hold = Hold(trial, leader, after_storing=False)
-    await hold.catch()
-    _terminate(trial, leader)
+    await _hold_writes(trial, leader, after_storing=False)
+    trial.terminate(leader)
     until, readiness = clock.now() + _DRAIN, 200
     while clock.now() < until and leader.process.poll() is None:
         alive, readiness = await leader.probe(liveness), await leader.probe("/readyz")
@@ -118,7 +118,7 @@ async def _becomes_ready(trial: Trial, replica: Replica) -> None:
         return await replica.probe("/readyz") == 200
 
     role = "leader" if replica is trial.replicas[0] else "standby"
-    await trial.until(is_ready, f"/readyz of the {role} did not pass", min(trial.ground.inputs.timeout, 15))
+    await trial.until(is_ready, f"/readyz of the {role} did not pass", min(trial.setup.inputs.timeout, 15))
 
 
 async def _pair(trial: Trial, *, needs_lease: bool = False) -> tuple[Lock, Replica, Replica]:
@@ -132,19 +132,13 @@ async def _pair(trial: Trial, *, needs_lease: bool = False) -> tuple[Lock, Repli
     return lock, leader, standby
 
 
-def _terminate(trial: Trial, replica: Replica) -> None:
-    replica.is_wanted = False
-    replica.process.send_signal(signal.SIGTERM)
-    trial.note(f"sends SIGTERM to {replica.name}")
-
-
 async def _succeeds(trial: Trial, standby: Replica) -> None:
-    await trial.takes_over(standby, trial.ground.inputs.timeout + 2 * trial.ground.lease_seconds)
+    await trial.takes_over(standby, trial.setup.inputs.timeout + 2 * trial.setup.lease_seconds)
     await trial.converges()
 
 
 async def _stays_silent(trial: Trial, former: Replica, leader: Replica) -> str:
-    await asyncio.sleep(2 * trial.ground.quiet + 1)
+    await asyncio.sleep(2 * trial.setup.quiet + 1)
     since = trial.led_since(leader) or 0
     if late := trial.work_of(former, since=since):
         raise Failed(
@@ -152,3 +146,26 @@ async def _stays_silent(trial: Trial, former: Replica, leader: Replica) -> str:
         )
     await trial.converges()
     return "The former leader sent no write."
+
+
+async def _hold_writes(trial: Trial, replica: Replica, *, after_storing: bool) -> Callable[[], None]:
+    """Applies the samples, and returns once all of the replica's workers are waiting for an answer.
+
+    Writes are held up on their way there or, with `after_storing`, back, until the result is called.
+    """
+    released, last_caught = asyncio.Event(), 0.0
+
+    async def on_request(request: web.Request, forward: Forward) -> web.StreamResponse:
+        nonlocal last_caught
+        exchange = replica.proxy.exchange_of(request)
+        if released.is_set() or not is_work(exchange, trial.lock):
+            return await forward()
+        response = await forward() if after_storing else None
+        exchange.fault, last_caught = "held up", clock.now()
+        await released.wait()
+        return await forward() if response is None else response
+
+    replica.proxy.on_request = on_request
+    await trial.apply_samples()
+    await trial.until(lambda: 0 < last_caught < clock.now() - _LULL, "It made no write")
+    return released.set

@@ -1,8 +1,9 @@
-"""The objects that a check has put in the cluster or seen written, and how to take them out again."""
+"""The objects that a check has applied or seen written, the operator's lock among them."""
 
 import asyncio
 import contextlib
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from standfast.client.address import Key
@@ -73,3 +74,48 @@ class Objects:
                 if kind.plural == "namespaces" and gone.get("kind") == "Namespace":
                     with contextlib.suppress(ApiError):  # a controller manager may have been quicker
                         await self.api.replace(kind, key, gone | {"spec": {}}, subresource="finalize")
+
+
+@dataclass(frozen=True)
+class Lock:
+    """Told from an operator's work by its requests alone."""
+
+    resource: str
+    namespace: str
+    name: str
+
+    @property
+    def is_lease(self) -> bool:
+        return self.resource == "leases"
+
+    @classmethod
+    def first_taken(cls, exchanges: Iterable[Exchange]) -> "Lock | None":
+        taking = next((each for each in exchanges if _takes_some_lock(each)), None)
+        return cls(taking.resource, taking.namespace, taking.name) if taking else None
+
+    def is_touched_by(self, exchange: Exchange) -> bool:
+        is_named = exchange.name == self.name if exchange.name else self.name.encode() in exchange.body
+        return is_named and (exchange.resource, exchange.namespace) == (self.resource, self.namespace)
+
+    def is_held_by(self, exchange: Exchange) -> bool:
+        """Whether that request took or renewed it."""
+        return self.is_touched_by(exchange) and _takes_some_lock(exchange)
+
+    def is_released_by(self, exchange: Exchange) -> bool:
+        return self.is_touched_by(exchange) and exchange.answer is not None and not _takes_some_lock(exchange)
+
+
+def is_work(exchange: Exchange, lock: Lock | None) -> bool:
+    is_chatter = exchange.resource == "events" or exchange.resource.endswith("kopfpeerings")
+    return exchange.is_write and not is_chatter and not (lock and lock.is_touched_by(exchange))
+
+
+def _takes_some_lock(exchange: Exchange) -> bool:
+    stored = exchange.answer
+    if stored is None or exchange.verb == "delete":
+        return False
+    if exchange.resource == "leases":
+        return bool(stored.get("spec", {}).get("holderIdentity")) and exchange.namespace != "kube-node-lease"
+    owners = stored.get("metadata", {}).get("ownerReferences") or ()
+    is_for_life = any(owner["kind"] == "Pod" and owner["name"].startswith("replica-") for owner in owners)
+    return exchange.resource == "configmaps" and is_for_life and not stored.get("data")

@@ -8,7 +8,7 @@ import aiohttp
 
 from standfast.process import ChildProcess
 from standfast.testing.drills.inputs import Inputs
-from standfast.testing.plane.ports import unused_port
+from standfast.testing.plane.flags import unused_port
 from standfast.testing.proxy import FaultProxy
 
 _TAIL_CHARACTERS = 1500

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import msgspec
 
 from standfast.support.logs import one_line
-from standfast.testing.drills.inputs import Moment, Outcome
+from standfast.testing.drills.inputs import Outcome, TimelineEntry
 
 Repeat = Callable[[str], str]
 """The command that runs one drill again."""
@@ -53,14 +53,9 @@ def as_json(outcomes: Sequence[Outcome], repeat: Repeat) -> bytes:
 
 def as_junit(outcomes: Sequence[Outcome], repeat: Repeat) -> bytes:
     verdicts = [each.verdict for each in outcomes]
-    counts = {
-        "tests": len(outcomes),
-        "failures": verdicts.count("failed"),
-        "skipped": verdicts.count("not applicable"),
-    }
-    suite = ElementTree.Element(
-        "testsuite", {"name": "standfast check", **{key: str(count) for key, count in counts.items()}}
-    )
+    suite = ElementTree.Element("testsuite", name="standfast check", tests=str(len(outcomes)))
+    suite.set("failures", str(verdicts.count("failed")))
+    suite.set("skipped", str(verdicts.count("not applicable")))
     for each in outcomes:
         case = ElementTree.SubElement(
             suite, "testcase", classname="drills", name=each.drill, time=f"{each.seconds:.3f}"
@@ -103,12 +98,12 @@ def _story(outcome: Outcome) -> list[str]:
     return lines
 
 
-def _row(moment: Moment) -> str:
+def _row(moment: TimelineEntry) -> str:
     cells = f"<td>{moment.seconds:.3f}</td><td>{moment.who}</td><td>{html.escape(moment.what)}</td>"
     return f"<tr>{cells}</tr>" if moment.is_notable else f'<tr class="routine">{cells}</tr>'
 
 
-def _lanes(timeline: Sequence[Moment]) -> str:
+def _lanes(timeline: Sequence[TimelineEntry]) -> str:
     if not timeline:
         return ""
     heights = {who: 20 + 24 * index for index, who in enumerate(sorted({each.who for each in timeline}))}

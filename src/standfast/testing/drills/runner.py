@@ -5,7 +5,8 @@ import contextlib
 import os
 import random
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+import shutil
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Self
 
 from standfast.client.api import Api
@@ -17,20 +18,18 @@ from standfast.support.clock import require_seconds
 from standfast.support.errors import StandfastError, UsageError
 from standfast.support.redaction import redact
 from standfast.testing.drills import convergence, leadership
-from standfast.testing.drills.baseline import run_undisturbed
 from standfast.testing.drills.end_state import Expectation, summary
 from standfast.testing.drills.inputs import (
     Failed,
     Inputs,
-    Moment,
     NotApplicable,
     Outcome,
+    TimelineEntry,
     Verdict,
-    check_command,
     read_objects,
 )
 from standfast.testing.drills.objects import Objects
-from standfast.testing.drills.trial import Ground, Trial
+from standfast.testing.drills.trial import Setup, Trial
 from standfast.testing.plane.control_plane import ControlPlane
 
 _NO_LATE_WRITE = "no write from it after another leads"
@@ -73,7 +72,12 @@ class Drills:
         most_kills: int = 20,
         controller_manager: bool = False,
     ) -> None:
-        check_command(command)
+        if isinstance(command, str) or not command:
+            raise UsageError("Give the operator's command after --, as in: -- standfast run widgets.py")
+        if shutil.which(command[0]) is None:
+            raise UsageError(
+                f"Cannot start {command[0]!r}: there is no such program. Check the name and PATH."
+            )
         if probes and not re.fullmatch(r"(127\.[0-9.]+|localhost|\[::1\]):\{port\}", probes):
             raise UsageError(
                 "Give the probes' address as 127.0.0.1:{port}, and use {port} or PORT in the command."
@@ -92,9 +96,9 @@ class Drills:
             folder = stack.enter_context(ScratchFolder("standfast-check-")).path
             api = Api.over(Transport(load_config(self._plane.kubeconfig)), field_manager="standfast-check")
             stack.push_async_callback(api.transport.close)
-            self._ground = Ground(self._inputs, self._plane, Objects(api), folder, self._inputs.quiet)
-            for manifest in self._inputs.setting:
-                await self._ground.objects.apply(manifest)
+            self._setup = Setup(self._inputs, self._plane, Objects(api), folder, self._inputs.quiet)
+            for manifest in self._inputs.prerequisites:
+                await self._setup.objects.apply(manifest)
             await self._learn()
             self._stack = stack.pop_all()
         return self
@@ -105,27 +109,27 @@ class Drills:
     @property
     def baseline(self) -> str:
         """What the runs without faults showed."""
-        lock = self._ground.lock
+        lock = self._setup.lock
         taken = (
             f"the {'Lease' if lock.is_lease else 'leader-for-life lock'} {lock.namespace}/{lock.name}"
             if lock
             else "no lock"
         )
-        count = sum(map(len, self._ground.expected.state.values()))
-        work = f"makes {self._ground.writes} write(s), and leaves {count} object(s)"
+        count = sum(map(len, self._setup.expected.state.values()))
+        work = f"makes {self._setup.writes} write(s), and leaves {count} object(s)"
         return f"Without faults it takes {taken}, {work}."
 
     async def run(self, name: str) -> Outcome:
         check_names([name])
         promise, drill = _DRILLS[name]
-        timeline: list[Moment] = []
+        timeline: list[TimelineEntry] = []
         began = clock.now()
         verdict: Verdict = "passed"
         try:
             if drill is None:
                 detail = await self._kill_after_each_write(timeline)
             else:
-                async with self._trial(timeline) as trial:
+                async with Trial(self._setup, timeline).running() as trial:
                     detail = await drill(trial)
         except Failed as failure:
             verdict, detail = "failed", str(failure)
@@ -133,34 +137,28 @@ class Drills:
             verdict, detail = "not applicable", str(reason)
         return Outcome(name, promise, verdict, redact(detail), clock.now() - began, sorted(timeline))
 
-    @contextlib.asynccontextmanager
-    async def _trial(self, timeline: list[Moment]) -> AsyncIterator[Trial]:
-        timeline.clear()
-        async with Trial(self._ground, timeline, clock.now()).held() as trial:
-            yield trial
-
     async def _learn(self) -> None:
         states = []
         try:
             for _ in range(2):
-                async with self._trial([]) as trial:
-                    states.append(await run_undisturbed(trial))
+                async with Trial(self._setup, []).running() as trial:
+                    states.append(await convergence.run_undisturbed(trial))
         except Failed as failure:
             raise StandfastError(f"The run without faults failed. {failure}") from None
-        self._ground.expected, self._ground.is_known = Expectation.learned_from(*states), True
-        if differences := self._ground.expected.differences(states[1]):
+        self._setup.expected, self._setup.is_known = Expectation.learned_from(*states), True
+        if differences := self._setup.expected.differences(states[1]):
             raise StandfastError(
                 f"Two runs without faults ended differently: {summary(differences)}. Try a longer --quiet."
             )
 
-    async def _kill_after_each_write(self, timeline: list[Moment]) -> str:
-        every = range(1, self._ground.writes + 1)
+    async def _kill_after_each_write(self, timeline: list[TimelineEntry]) -> str:
+        every = range(1, self._setup.writes + 1)
         counts = sorted(
             random.Random(self._inputs.seed).sample(every, min(len(every), self._inputs.most_kills))
         )
         for count in counts:
             try:
-                async with self._trial(timeline) as trial:
+                async with Trial(self._setup, timeline).running() as trial:
                     await convergence.kill_after(trial, count)
             except Failed as failure:
                 raise Failed(f"Killed after write {count} of {len(every)}: {failure}") from None

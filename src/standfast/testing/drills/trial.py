@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import itertools
 import math
+import signal
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
@@ -16,9 +17,8 @@ from standfast.process import describe_exit
 from standfast.support import clock
 from standfast.support.waiting import running
 from standfast.testing.drills.end_state import Expectation, summary
-from standfast.testing.drills.inputs import Failed, Inputs, Moment
-from standfast.testing.drills.locks import Lock, is_work
-from standfast.testing.drills.objects import Address, Objects
+from standfast.testing.drills.inputs import Failed, Inputs, TimelineEntry
+from standfast.testing.drills.objects import Address, Lock, Objects, is_work
 from standfast.testing.drills.replica import Replica
 from standfast.testing.plane.control_plane import ControlPlane
 from standfast.testing.proxy import Exchange, FaultProxy
@@ -30,7 +30,7 @@ _RESTART_PAUSE = 1.0
 
 
 @dataclass
-class Ground:
+class Setup:
     """What all trials of one check share, and what the first ones have shown."""
 
     inputs: Inputs
@@ -47,18 +47,19 @@ class Ground:
 
 
 class Trial:
-    def __init__(self, ground: Ground, timeline: list[Moment], began: float) -> None:
-        self.ground = ground
+    def __init__(self, setup: Setup, timeline: list[TimelineEntry]) -> None:
+        timeline.clear()  # of several trials in a drill, the last is shown
+        self.setup = setup
         self.replicas: list[Replica] = []
         self.samples: list[Address] = []
         self._timeline = timeline
-        self._began = began
+        self._began = clock.now()
         self._proxies = contextlib.AsyncExitStack()
         self._pods: list[Address] = []
         self._last_exit = ""
 
     @contextlib.asynccontextmanager
-    async def held(self) -> AsyncIterator["Trial"]:
+    async def running(self) -> AsyncIterator["Trial"]:
         try:
             async with running(self._restart_the_dead()):
                 yield self
@@ -70,7 +71,7 @@ class Trial:
             await self._clear()
 
     def note(self, what: str, who: str = "drill") -> None:
-        self._timeline.append(Moment(clock.now() - self._began, who, what, True))
+        self._timeline.append(TimelineEntry(clock.now() - self._began, who, what, True))
 
     def work_of(self, *replicas: Replica, since: float = 0.0) -> list[Exchange]:
         """Their writes, or everyone's, other than to the lock and Events."""
@@ -78,16 +79,16 @@ class Trial:
 
     @property
     def lock(self) -> Lock | None:
-        if not self.ground.is_known:
-            self.ground.lock = self.ground.lock or Lock.first_taken(self._exchanges())
-        return self.ground.lock
+        if not self.setup.is_known:
+            self.setup.lock = self.setup.lock or Lock.first_taken(self._exchanges())
+        return self.setup.lock
 
     def led_since(self, replica: Replica) -> float | None:
         lock = self.lock
         return next((each.at for each in replica.proxy.exchanges if lock and lock.is_held_by(each)), None)
 
     async def until(self, look: Callable[[], object], failure: str, timeout: float | None = None) -> None:
-        timeout = self.ground.inputs.timeout if timeout is None else timeout
+        timeout = self.setup.inputs.timeout if timeout is None else timeout
         give_up = clock.now() + timeout
         while True:
             found = look()
@@ -100,7 +101,7 @@ class Trial:
     async def add_pod(self, name: str) -> Address:
         spec = {"containers": [{"name": "operator", "image": "none"}]}
         self._pods.append(
-            await self.ground.objects.apply(
+            await self.setup.objects.apply(
                 {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
             )
         )
@@ -110,17 +111,17 @@ class Trial:
         """Returns once it has reached the server, and has loaded what it loads."""
         name = f"replica-{len(self.replicas) + 1}"
         await self.add_pod(name)
-        folder = Path(tempfile.mkdtemp(dir=self.ground.folder))
-        proxy = await self._proxies.enter_async_context(FaultProxy(self.ground.plane, folder))
-        self.replicas.append(replica := Replica(name, self.ground.inputs, proxy, folder))
+        folder = Path(tempfile.mkdtemp(dir=self.setup.folder))
+        proxy = await self._proxies.enter_async_context(FaultProxy(self.setup.plane, folder))
+        self.replicas.append(replica := Replica(name, self.setup.inputs, proxy, folder))
         self.note("starts", name)
 
         def has_called() -> bool:
-            if not self.ground.is_known and (status := replica.process.poll()) is not None:
+            if not self.setup.is_known and (status := replica.process.poll()) is not None:
                 raise Failed(f"The command {describe_exit(status)}:\n{replica.log_tail}")
             return bool(proxy.exchanges)
 
-        patience = max(self.ground.inputs.timeout, _LEAST_TIME_TO_START)
+        patience = max(self.setup.inputs.timeout, _LEAST_TIME_TO_START)
         await self.until(has_called, "The command did not use its KUBECONFIG", patience)
         return replica
 
@@ -154,39 +155,44 @@ class Trial:
             others = [each for each in replica.proxy.exchanges if not (lock and lock.is_touched_by(each))]
             if not any(each.verb == "watch" and each.resource != "leases" for each in others):
                 return now > began + _TIME_TO_WATCH
-            lull = max(_LULL, self.ground.inputs.quiet / 2)
+            lull = max(_LULL, self.setup.inputs.quiet / 2)
             return now > min(max(others[-1].at, began) + lull, began + _TIME_TO_WATCH + 4 * lull)
 
         await self.until(has_settled, "It did not settle", math.inf)
 
+    def terminate(self, replica: Replica) -> None:
+        replica.is_wanted = False
+        replica.process.send_signal(signal.SIGTERM)
+        self.note(f"sends SIGTERM to {replica.name}")
+
     async def remove_lock(self) -> None:
         if lock := self.lock:
             group = "coordination.k8s.io" if lock.is_lease else ""
-            await self.ground.objects.remove(
+            await self.setup.objects.remove(
                 [Address.of(group, "v1", lock.resource, Key(lock.namespace, lock.name))]
             )
 
     async def apply_samples(self) -> None:
         self.note("applies the samples")
-        for manifest in self.ground.inputs.samples:
-            self.samples.append(await self.ground.objects.apply(manifest))
+        for manifest in self.setup.inputs.samples:
+            self.samples.append(await self.setup.objects.apply(manifest))
 
     async def state(self) -> list[Json]:
-        self.ground.written |= {
+        self.setup.written |= {
             Address.written_by(each) for each in self.work_of() if each.answer and each.name
         }
-        return await self.ground.objects.read_all({*self.samples, *self.ground.written} - set(self._pods))
+        return await self.setup.objects.read_all({*self.samples, *self.setup.written} - set(self._pods))
 
     async def converges(self) -> float:
         """How many seconds it took to reach the end state, in which it must then stay for a while."""
         began, since = clock.now(), None
         while True:
-            differences, now = self.ground.expected.differences(await self.state()), clock.now()
+            differences, now = self.setup.expected.differences(await self.state()), clock.now()
             since = None if differences else since or now
-            if since and now >= since + self.ground.quiet:
+            if since and now >= since + self.setup.quiet:
                 return since - began
-            if differences and now >= began + self.ground.inputs.timeout:
-                took = self.ground.inputs.timeout
+            if differences and now >= began + self.setup.inputs.timeout:
+                took = self.setup.inputs.timeout
                 raise Failed(f"After {took:g} s, {summary(differences)}.{self._last_exit}")
             await asyncio.sleep(0.1)
 
@@ -207,7 +213,7 @@ class Trial:
             await asyncio.sleep(_RESTART_PAUSE)
             for replica in self.replicas:
                 if (
-                    self.ground.is_known
+                    self.setup.is_known
                     and replica.is_wanted
                     and (status := replica.process.poll()) is not None
                 ):
@@ -220,11 +226,11 @@ class Trial:
             took_lock_at = self.led_since(replica)
             for each in replica.proxy.exchanges:
                 text, is_notable = _told(each, self.lock, each.at == took_lock_at)
-                self._timeline.append(Moment(each.at - self._began, replica.name, text, is_notable))
+                self._timeline.append(TimelineEntry(each.at - self._began, replica.name, text, is_notable))
 
     async def _clear(self) -> None:
         await self.remove_lock()
-        await self.ground.objects.remove([*self.samples, *self.children(), *self._pods])
+        await self.setup.objects.remove([*self.samples, *self.children(), *self._pods])
 
 
 def _told(exchange: Exchange, lock: Lock | None, takes_lock: bool) -> tuple[str, bool]:

@@ -19,8 +19,8 @@ from standfast.support.errors import StandfastError, UsageError, require_extra
 from standfast.support.redaction import redact
 from standfast.testing.plane import flags as _flags
 from standfast.testing.plane.binaries import Binaries
-from standfast.testing.plane.credentials import Credentials
-from standfast.testing.plane.ports import unused_port
+from standfast.testing.plane.credentials import Credentials, write_kubeconfig
+from standfast.testing.plane.flags import unused_port
 
 _TAIL_LINES = 15
 _TAIL_BYTES = 64 * 1024
@@ -46,7 +46,7 @@ class Component:
             cwd=folder,
         )
 
-    def obituary(self) -> str | None:
+    def exit_report(self) -> str | None:
         """How it ended and what it said last, or `None` while it runs."""
         status = self.process.poll()
         return None if status is None else self.report(describe_exit(status))
@@ -119,24 +119,23 @@ class ControlPlane:
     @property
     def kubeconfig(self) -> Path:
         """An administrator's kubeconfig, whose namespace is `default`."""
-        return self._credentials.kubeconfig
+        return self._require_running().kubeconfig
 
     @property
     def server(self) -> str:
         """The API server's URL."""
-        if self._issued is None:
-            raise _not_running()
+        self._require_running()
         return f"https://{_flags.LOOPBACK}:{self._port}"
 
     @property
     def token(self) -> str:
         """The administrator's bearer token."""
-        return self._credentials.token
+        return self._require_running().token
 
     @property
     def ca_file(self) -> Path:
         """The certificate by which to verify the API server."""
-        return self._credentials.ca_file
+        return self._require_running().ca_file
 
     def binary(self, name: str) -> Path:
         """Where a program such as `kubectl` or `etcd` is. The control plane need not be running."""
@@ -157,17 +156,16 @@ class ControlPlane:
 
     def check(self) -> None:
         """Raises `StandfastError`, with the end of its log, if a component has died."""
-        if self._issued is None:
-            raise _not_running()
+        self._require_running()
         for component in self._components:
-            if obituary := component.obituary():
-                raise StandfastError(obituary)
+            if exit_report := component.exit_report():
+                raise StandfastError(exit_report)
 
     def restart_apiserver(self) -> None:
         """Kills it, and returns once a new one is ready at the same address. The data stays."""
         self.check()
         self._kill("kube-apiserver")
-        self._launch_apiserver(self._folder)
+        self._launch_apiserver()
 
     def _snapshot_etcd(self) -> Path:
         """A backup for `_restore_etcd`. It goes with the rest of the data."""
@@ -193,10 +191,10 @@ class ControlPlane:
         self._kill("etcd")
         shutil.rmtree(self._folder.path / _flags.ETCD_DATA)
         shutil.copytree(snapshot, self._folder.path / _flags.ETCD_DATA)
-        self._start_etcd(self._folder)
+        self._start_etcd()
         if restart_others:
-            self._launch_apiserver(self._folder)
-            self._start_controllers(self._folder)
+            self._launch_apiserver()
+            self._start_controllers()
         else:
             self._await(self._components[-1], self._probe("/api/v1/namespaces/default"))
 
@@ -212,85 +210,82 @@ class ControlPlane:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    @property
-    def _credentials(self) -> Credentials:
+    def _require_running(self) -> Credentials:
         if self._issued is None:
-            raise _not_running()
+            raise UsageError(
+                "The control plane is not running. Use `with ControlPlane() as plane:`, or call start()."
+            )
         return self._issued
 
     def _programs(self) -> list[str]:
-        optional = {
-            "kube-controller-manager": self._with_controller_manager,
-            "kube-scheduler": self._with_scheduler,
-        }
-        return ["etcd", "kube-apiserver", *(name for name, wanted in optional.items() if wanted)]
+        manager = ["kube-controller-manager"] if self._with_controller_manager else []
+        return ["etcd", "kube-apiserver", *manager, *(["kube-scheduler"] if self._with_scheduler else [])]
 
     def _start_components(self) -> None:
-        self._folder = folder = self._teardown.enter_context(ScratchFolder("standfast-cluster-"))
-        self._issued = credentials = Credentials(folder.path)
-        self._start_etcd(folder)
-        self._start_apiserver(folder)
-        credentials.write_kubeconfig(self.server)
-        self._start_controllers(folder)
+        self._folder = self._teardown.enter_context(ScratchFolder("standfast-cluster-"))
+        self._issued = Credentials(self._folder.path)
+        self._start_etcd()
+        self._start_apiserver()
+        write_kubeconfig(self.kubeconfig, self.server, self.ca_file.read_bytes(), self.token)
+        self._start_controllers()
         if self._with_node:
-            self._start_node(folder)
+            self._start_node()
 
-    def _start_etcd(self, folder: ScratchFolder) -> None:
-        socket = folder.path / _flags.ETCD_SOCKET
+    def _start_etcd(self) -> None:
+        socket = self._folder.path / _flags.ETCD_SOCKET
         socket.unlink(missing_ok=True)  # a killed etcd leaves it behind
-        self._await(self._launch("etcd", _flags.etcd(), folder), socket.exists)
+        self._await(self._launch("etcd", _flags.etcd()), socket.exists)
 
-    def _start_controllers(self, folder: ScratchFolder) -> None:
-        credentials = self._credentials
+    def _start_controllers(self) -> None:
+        credentials = self._require_running()
         first_writes: dict[Component, str] = {}
         if self._with_controller_manager:
-            manager = self._launch("kube-controller-manager", _flags.controller_manager(credentials), folder)
+            manager = self._launch("kube-controller-manager", _flags.controller_manager(credentials))
             first_writes[manager] = "/api/v1/namespaces/default/serviceaccounts/default"
         if self._with_scheduler:
-            scheduler = self._launch("kube-scheduler", _flags.scheduler(credentials), folder)
+            scheduler = self._launch("kube-scheduler", _flags.scheduler(credentials))
             first_writes[scheduler] = (
                 "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-scheduler"
             )
         for component, path in first_writes.items():
             self._await(component, self._probe(path))
 
-    def _start_node(self, folder: ScratchFolder) -> None:
+    def _start_node(self) -> None:
         state = self._teardown.enter_context(ScratchFolder("standfast-node-"))
         state.path.chmod(0o711)  # a Pod that runs as another user must reach its token
         # A Pod's `standfast` or `python` is then the one that runs here.
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-        command = [sys.executable, "-m", "standfast", *_flags.node(self._credentials, state.path)]
-        node = Component("node", command, folder, {"PATH": path})
+        command = [sys.executable, "-m", "standfast", *_flags.node(self._require_running(), state.path)]
+        node = Component("node", command, self._folder, {"PATH": path})
         self._teardown.callback(node.process.stop, _flags.NODE_GRACE + 5)
         self._components.append(node)
         self._await(
             node, self._probe(f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{_flags.NODE}")
         )
 
-    def _start_apiserver(self, folder: ScratchFolder) -> None:
+    def _start_apiserver(self) -> None:
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
             self._port = unused_port()
             try:
-                self._launch_apiserver(folder)
+                self._launch_apiserver()
                 return
             except StandfastError:
                 # Another program can take the port between our finding it free and the server's bind.
-                if not attempts_left or "address already in use" not in (
-                    self._components[-1].obituary() or ""
-                ):
+                report = self._components[-1].exit_report() or ""
+                if not attempts_left or "address already in use" not in report:
                     raise
                 self._components.pop()
 
-    def _launch_apiserver(self, folder: ScratchFolder) -> None:
+    def _launch_apiserver(self) -> None:
         flags = _flags.apiserver(
-            self._credentials, self._port, controller_manager=self._with_controller_manager
+            self._require_running(), self._port, controller_manager=self._with_controller_manager
         )
-        apiserver = self._launch("kube-apiserver", [*flags, *self._extra_apiserver_flags], folder)
+        apiserver = self._launch("kube-apiserver", [*flags, *self._extra_apiserver_flags])
         self._await(apiserver, self._probe("/readyz"))
         self._await(apiserver, self._probe("/api/v1/namespaces/default"))
 
-    def _launch(self, name: str, flags: Sequence[str], folder: ScratchFolder) -> Component:
-        component = Component(name, [self.binary(name), *flags], folder)
+    def _launch(self, name: str, flags: Sequence[str]) -> Component:
+        component = Component(name, [self.binary(name), *flags], self._folder)
         # There is nothing to save, and on SIGTERM the API server would wait for its clients' watches.
         self._teardown.callback(component.process.kill)
         self._components.append(component)
@@ -325,9 +320,3 @@ class ControlPlane:
                 return False
 
         return succeeds
-
-
-def _not_running() -> UsageError:
-    return UsageError(
-        "The control plane is not running. Use `with ControlPlane() as plane:`, or call start()."
-    )

@@ -1,7 +1,6 @@
 """The files by which a control plane and its administrator know each other."""
 
 import base64
-import os
 import secrets
 from pathlib import Path
 
@@ -37,13 +36,12 @@ class Credentials:
 
         self.kubeconfig = folder / "kubeconfig"
 
-    def write_kubeconfig(self, server: str) -> None:
-        write_kubeconfig(self.kubeconfig, server, self.ca_file.read_bytes(), self.token)
 
-
-def write_kubeconfig(path: Path, server: str, authority: bytes, token: str) -> None:
+def write_kubeconfig(
+    path: Path, server: str, authority: bytes, token: str, namespace: str = "default"
+) -> None:
     cluster = {"server": server, "certificate-authority-data": base64.b64encode(authority).decode()}
-    context = {"cluster": _CONTEXT, "user": _ADMIN, "namespace": "default"}
+    context = {"cluster": _CONTEXT, "user": _ADMIN, "namespace": namespace}
     config = {
         "apiVersion": "v1",
         "kind": "Config",
@@ -56,6 +54,6 @@ def write_kubeconfig(path: Path, server: str, authority: bytes, token: str) -> N
 
 
 def _write_private(path: Path, content: bytes) -> Path:
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(content)
+    path.touch(0o600)
+    path.write_bytes(content)
     return path

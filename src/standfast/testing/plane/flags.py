@@ -1,5 +1,9 @@
-"""The command line of each component. All of them run in the control plane's private folder."""
+"""The address and command line of each component. All of them run in the control plane's private folder."""
 
+import contextlib
+import itertools
+import random
+import socket
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +11,9 @@ from pathlib import Path
 from standfast.support.errors import UsageError
 from standfast.testing.plane.credentials import Credentials
 
+# Below the range from which the system hands out ports, so that no connection takes one meanwhile.
+_FIRST, _COUNT = 20000, 12000
+_turns = itertools.count(random.SystemRandom().randrange(_COUNT))
 LOOPBACK = "127.0.0.1"
 NODE = "local"
 NODE_GRACE = 30
@@ -17,6 +24,14 @@ ETCD_DATA = "etcd"
 ETCD_SOCKET = "etcd-clients:0"
 _ETCD_URL = f"unix://{ETCD_SOCKET}"
 _ETCD_PEER_URL = "unix://etcd-peers:0"
+
+
+def unused_port() -> int:
+    """For a program that must be told its port long before it listens."""
+    while True:
+        with contextlib.suppress(OSError), socket.socket() as listener:
+            listener.bind((LOOPBACK, port := _FIRST + next(_turns) % _COUNT))
+            return port
 
 
 def etcd() -> list[str]:

@@ -8,7 +8,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,10 +24,6 @@ _PLAIN_STEPS = 5
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
-
-
-def download_display() -> AbstractContextManager[Show]:
-    return _bar() if sys.stderr.isatty() else nullcontext(_plain_lines())
 
 
 @contextmanager
@@ -126,7 +122,7 @@ def _download(version: str, staging: ScratchFolder) -> None:
     log = staging.path / "download.log"
     with (
         ChildProcess([*_DOWNLOADER, version, staging.path], stdout=PIPE, stderr=log, cwd=staging) as child,
-        download_display() as show,
+        _bar() if sys.stderr.isatty() else nullcontext(_plain_lines()) as show,
     ):
         try:
             for report in _reports(child.stdout):

@@ -20,7 +20,7 @@ def example(name: str) -> Path:
     return (checkout if is_checkout else Path(__file__).parent) / "examples" / name
 
 
-class Stage:
+class Demo:
     def __init__(self, plane: ControlPlane, client: Client, folder: Path, console: Console) -> None:
         self.plane = plane
         self.client = client
