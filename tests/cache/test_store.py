@@ -158,6 +158,7 @@ def play(seed):
     assert dict(leader.store.items()) == dict(standby.store.items()) == server.visible()
 
 
+@pytest.mark.slow  # a long search
 def test_a_store_is_never_behind_its_own_writes_and_converges():
     for seed in range(1500):
         try:

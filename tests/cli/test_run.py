@@ -46,6 +46,7 @@ def refusal(folder, *arguments):
         (["."], "has no operator.yaml"),
     ],
 )
+@pytest.mark.slow  # each case starts an interpreter
 def test_a_wrong_call_gets_one_clear_line(tmp_path, arguments, message):
     assert message in refusal(tmp_path, *arguments)
 

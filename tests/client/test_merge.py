@@ -181,6 +181,7 @@ def unordered(value):
 
 
 @pytest.mark.parametrize("knows_stored", [False, True])
+@pytest.mark.slow  # a long search
 def test_any_two_edits_that_do_not_clash_are_both_made_once(knows_stored):
     for seed in range(300):
         writers = Writers(seed)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -62,6 +63,7 @@ def has_quorum(cluster):
 
 @seeded
 @given(clusters(), st.sets(IDS, min_size=1), st.sets(IDS, max_size=2))
+@pytest.mark.slow  # a long search
 def test_no_step_takes_a_quorum_away(cluster, wanted, spared):
     for _ in range(40):
         step = next_step(desire(wanted), cluster, spared)
@@ -88,6 +90,7 @@ def test_no_step_takes_a_quorum_away(cluster, wanted, spared):
 
 @seeded
 @given(clusters(), st.sets(IDS, min_size=1))
+@pytest.mark.slow  # a long search
 def test_every_plan_ends_as_desired_once_the_desired_members_run(cluster, wanted):
     for _ in range(40):
         started = [
