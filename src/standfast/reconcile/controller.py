@@ -107,7 +107,7 @@ class Controller:
             self._busy += 1
             self._metrics.active = self._busy
             writes = self._running[key] = OwnWrites((self.declared.kind, key))
-            task = self._loop.create_task(self._work_on(key, writes), name=f"{self.declared.kind.name} {key}")
+            task = asyncio.Task(self._work_on(key, writes), name=f"{self.declared.kind.name} {key}")
             self.passes.add(task)
             task.add_done_callback(self.passes.discard)
 

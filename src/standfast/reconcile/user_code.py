@@ -36,16 +36,14 @@ class TimeLimit:
         self._due: dict[asyncio.Future[bool], float] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    async def is_kept_by(self, call: Call) -> bool:
-        """Returns when the call has ended or its time is up. Being cancelled leaves the call alone."""
-        verdict: asyncio.Future[bool] = self._loop.create_future()
-        call.add_done_callback(lambda _: None if verdict.done() else verdict.set_result(True))
+    async def is_kept(self, verdict: asyncio.Future[bool]) -> bool:
+        """Sets `verdict` to False when the time is up, unless it has been set by then."""
         self._due[verdict] = due = self._loop.time() + self._seconds
         self._timer = self._timer or self._loop.call_at(due, self._expire)
         try:
-            return await verdict or call.done()
+            return await verdict
         finally:
-            self._due.pop(verdict, None)
+            del self._due[verdict]
 
     def _expire(self) -> None:
         self._timer = None
@@ -64,9 +62,10 @@ async def call_in_own_task(
 
     Before Python 3.13, a TaskGroup whose child fails leaves the task around it marked as cancelled.
     """
-    call = asyncio.create_task(_failure_of(function, arguments))
+    ended: asyncio.Future[bool] = asyncio.Future()
+    call = asyncio.Task(_failure_of(function, arguments, ended))
     try:
-        if limit and not await limit.is_kept_by(call):
+        if limit and not await limit.is_kept(ended) and not call.done():
             call.cancel()
             await asyncio.wait([call], timeout=_TIME_TO_CLEAN_UP)
             raise Overdue(call)
@@ -119,13 +118,16 @@ async def _contained(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def _failure_of(
-    function: Callable[..., Awaitable[object]], arguments: tuple[object, ...]
+    function: Callable[..., Awaitable[object]], arguments: tuple[object, ...], ended: asyncio.Future[bool]
 ) -> BaseException | None:
     _is_user_code.set(True)
     try:
         await function(*arguments)
     except BaseException as error:  # a SystemExit that left a task would end the loop
         return error
+    finally:
+        if not ended.done():
+            ended.set_result(True)
     return None
 
 
