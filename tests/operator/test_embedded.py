@@ -8,6 +8,7 @@ import runpy
 import signal
 import sys
 import threading
+import uuid
 
 import aiohttp
 import pytest
@@ -15,7 +16,7 @@ import pytest
 from standfast import Operator, StandfastError
 from standfast.deploy.crd.definition import crds_for
 from standfast.kinds.coordination_v1 import Lease
-from standfast.kinds.core_v1 import ConfigMap
+from standfast.kinds.core_v1 import ConfigMap, Secret
 from standfast.support.errors import UsageError
 from standfast.testing.plane.flags import unused_port
 from standfast.testing.replica import eventually
@@ -122,6 +123,23 @@ async def test_a_standby_takes_over_when_the_leaders_block_is_left(client, opera
     assert (await client.get(Widget, "one")).status.length >= term
     with pytest.raises(StandfastError, match="has stopped"):
         await first.wait_leading()
+
+
+async def test_no_secret_reaches_the_hosts_log(client, operator, running, caplog):
+    password = uuid.uuid4().hex
+
+    @operator.reconcile(Widget, owns=[Secret])
+    async def handle(obj, ctx):
+        await ctx.create_once(Secret(string_data={"password": password}))
+        ctx.log.warning("Logging in with %s.", password)
+        raise ValueError(password)
+
+    await client.create(widget())
+    async with running():
+        await settled(client, reason="Error")
+    assert "Logging in with [redacted]" in caplog.text
+    assert "raise ValueError(password)" in caplog.text
+    assert password not in caplog.text
 
 
 async def test_a_lifespan_that_fails_keeps_the_block_from_running(operator, running):

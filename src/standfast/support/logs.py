@@ -90,7 +90,7 @@ def _traceback(record: logging.LogRecord) -> str:
     """From the user's first frame on, where there is one."""
     error = record.exc_info[1] if record.exc_info else None
     if error is None:
-        return ""
+        return record.exc_text or ""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
         frames = frames.tb_next
@@ -106,7 +106,18 @@ def one_line(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
+def _without_secrets(record: logging.LogRecord) -> bool:
+    """Inside another program, the formatters are not ours."""
+    if (clean := redact(message := _message(record))) != message:
+        record.msg, record.args = clean, None
+    if (trace := _traceback(record)) and (clean := redact(trace)) != trace:
+        record.exc_info, record.exc_text = None, clean
+    return True
+
+
 _logger = logging.getLogger("standfast.reconcile")
+for _name in ("standfast", _logger.name):  # those that carry what users' code says and raises
+    logging.getLogger(_name).addFilter(_without_secrets)
 
 
 class ObjectLog(logging.LoggerAdapter[logging.Logger]):
