@@ -65,16 +65,17 @@ match DEFECT:
     case "no release":
         LeaseLock.release = nothing
     case "early release":
-        serve = Replica._serve
+        run = Replica.run
 
-        async def release_at_once(self, state):
+        async def release_at_once(self):
             async def release():
                 await self.stop.wait()
-                await self._election._side.start(self._election._release(""))
+                election = self.election
+                await election._side.start(election._give_up(election._lock.release))
 
-            await asyncio.gather(serve(self, state), release())
+            await asyncio.gather(run(self), release())
 
-        Replica._serve = release_at_once
+        Replica.run = release_at_once
     case "no fence":
         Fence._has_expired = lambda _: False
         Fence.close = lambda _: None
