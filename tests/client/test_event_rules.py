@@ -65,7 +65,13 @@ async def test_600_objects_with_10_events_each_are_not_posted_anew(client, names
 
         return write
 
-    monkeypatch.setattr(recorder, "_api", SimpleNamespace(create=counted("create"), patch=counted("patch")))
+    monkeypatch.setattr(
+        recorder,
+        "_api",
+        SimpleNamespace(
+            create=counted("create"), patch=counted("patch"), clock=real.clock, random=real.random
+        ),
+    )
     for _, name, (reason, message) in itertools.product(range(4), [*range(599), "last"], ten_notices()):
         await recorder.post(EVENT, Key(namespace, str(name)), f"uid-{name}", Notice(reason, message, False))
     assert (writes.count("create"), writes.count("patch")) == (6000, 6000)

@@ -34,7 +34,7 @@ def cluster_at(url):
     return "secure" if url.startswith("https") else "plain"
 
 
-def pinning(primary, edit, _):
+def pinning(primary, edit, *_):
     return "clusterID" in edit.after and "clusterID" not in edit.before and f"{primary.meta.name} pin"
 
 

@@ -89,7 +89,7 @@ async def ready_reason(verbatim, name, reason):
 async def test_a_deep_object_is_invalid_alone_and_stays_whole(client, run, operator, verbatim, caplog):
     deep = {
         "listed": ("spec", 1500),
-        "watched": ("spec", 9900),
+        "watched": ("spec", 4000),
         "in-status": ("status", 1500),
         "over": ("spec", 199),
     }

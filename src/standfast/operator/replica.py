@@ -65,11 +65,17 @@ class Replica:
     async def running(self) -> AsyncIterator["Replica"]:
         """`run`, beside a block that begins once the lifespan has. However that ends, it stops cleanly."""
         life = asyncio.create_task(self.run(), name=f"operator {self._declared.name}")
+
+        async def failure() -> None:
+            await asyncio.wait([life])
+            if not (life.cancelled() or life.exception()):
+                await asyncio.Future()
+
         try:
             await first_of(asyncio.wait([life]), self._progress.until(lambda: self._is_set_up))
             if life.done():
                 life.result()
-            async with cancelled_by(asyncio.wait([life])):
+            async with cancelled_by(failure()):
                 yield self
         finally:
             self.stop.request()
