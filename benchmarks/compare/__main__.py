@@ -96,8 +96,9 @@ async def _measure(
             await add_namespace(client, _PODS)
             await create_all(client, map(pod, range(pods)))
 
-    # The runtimes take turns, so that a change in the machine's load hits all alike.
-    for work, turn, runtime in itertools.product(results.counts, range(options.rounds), runtimes):
+    # The runtimes take turns, also at going first, so that a change in the machine's load hits all alike.
+    for work, turn, place in itertools.product(results.counts, range(options.rounds), range(len(runtimes))):
+        runtime = runtimes[(place + turn) % len(runtimes)]
         if work in results.unfinished.get(runtime.name, {}):
             continue
         _say(f"{work}, round {turn + 1}: {runtime.name}")

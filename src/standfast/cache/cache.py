@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from standfast.cache.entry import Meta, meta_of
 from standfast.cache.informer import Informer, Scope
 from standfast.cache.view import View
-from standfast.client.address import Collection, key_for
+from standfast.client.address import Collection
 from standfast.client.api import Api, Written
 from standfast.client.errors import ApiError
 from standfast.client.follow import pause_after
@@ -85,29 +85,21 @@ class Cache:
                 tasks.create_task(informer.keep_auditing(period))
             await asyncio.Future()
 
-    def record(self, written: Written) -> None:
-        """Takes in the answer to a write of ours, so that the next read sees it."""
+    def record(self, written: Written) -> Meta:
+        """Takes in the answer to a write of ours, so that the next read sees it. Says which object it was."""
         kind, namespace, answer, by_delete = written
-        informers = [
-            informer
-            for scope, informer in self._informers.get(kind, {}).items()
-            if scope.collection.namespace in ("", namespace)
-        ]
-        if not informers:
-            return
         meta = meta_of(answer)
-        if not meta.uid:  # a Status, which is how most deletes are answered
-            details = parse(answer).get("details", {})
-            for informer in informers:
-                informer.store.deleted(
-                    key_for(kind, namespace, details.get("name", "")), details.get("uid", "")
-                )
-            return
-        for informer in informers:
-            if _is_last_state(kind, meta, by_delete):
+        if is_status := not meta.uid:  # which is how most deletes are answered
+            details = parse(answer).get("details") or {}
+            meta = Meta(details.get("name", ""), namespace if kind.namespaced else "", details.get("uid", ""))
+        for scope, informer in self._informers.get(kind, {}).items():
+            if scope.collection.namespace not in ("", namespace):
+                continue
+            if is_status or _is_last_state(kind, meta, by_delete):
                 informer.store.deleted(meta.key, meta.uid)
             else:
                 informer.wrote(meta, answer)
+        return meta
 
     async def _confirm_kinds(self) -> None:
         failures = 0

@@ -136,10 +136,17 @@ def only_metadata(raw: bytes) -> bytes:
 
 def _without_other_managers(raw: bytes, managers: bytes, field_manager: str) -> bytes:
     """managedFields is often half of an object, and only our own part of it is ever looked at."""
-    head, found, tail = raw.partition(_MANAGED_FIELDS + managers)
-    if not (managers and found):
+    # A search for the whole text would spend more on preparing than on searching.
+    start = raw.find(_MANAGED_FIELDS) if managers else -1
+    while start >= 0 and not raw.startswith(managers, start + len(_MANAGED_FIELDS)):
+        start = raw.find(_MANAGED_FIELDS, start + 1)
+    if start < 0:
         return raw
+    head, tail = raw[:start], raw[start + len(_MANAGED_FIELDS) + len(managers) :]
     mark = b'"%s' % field_manager.encode()  # a repair's manager begins with the same name
-    entries = skimmed(_decode_list, managers) if mark in managers else ()
-    ours = [each for each in map(bytes, entries) if mark in each]
+    ours = (
+        [each for each in map(bytes, skimmed(_decode_list, managers)) if mark in each]
+        if mark in managers
+        else ()
+    )
     return b"".join((head, _MANAGED_FIELDS, b"[", b",".join(ours), b"]", tail))

@@ -77,8 +77,14 @@ class _Snapshot:
         return entry.version != version and entry.version <= max(self.version, version or 0)
 
     def differences(self, store: Store) -> set[Key]:
-        absent = {key for key in self.objects if store.get(key) is None}
-        return absent | {key for key, entry in store.items() if self.differs(key, entry)}
+        differing = {
+            key
+            for key, version in self.objects.items()
+            if not (entry := store.get(key)) or entry.version != version
+        }
+        if differing or len(store) != len(self.objects):  # else the store need not be gone through as well
+            differing.update(key for key, _ in store.items() if key not in self.objects)
+        return {key for key in differing if self.differs(key, store.get(key))}
 
 
 class Informer:
@@ -237,7 +243,7 @@ class Informer:
         key = meta.key
         snapshot.objects[key] = meta.version
         if (known := self.store.get(key)) and known.version == meta.version != 0:
-            is_same = self._entry(key, meta, raw, compare=in_full) is known
+            is_same = self._entry(key, meta, raw, compare=True) is known if in_full else known.uid == meta.uid
             snapshot.is_other_history |= not is_same
 
     async def _relist(self) -> None:

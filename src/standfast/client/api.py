@@ -77,7 +77,7 @@ class Api:
     clock: Clock = SYSTEM_CLOCK
     random: Random = field(default_factory=Random)
     gate: WriteGate | None = None
-    after_write: Callable[[Written], None] | None = None
+    after_write: Callable[[Written], object] | None = None
     # Whether pages and events are made `readable` whole. The cache does it for just the part that it keeps.
     checks_collections: bool = True
 
@@ -245,7 +245,7 @@ class Api:
         exchange = self.transport.send(request)  # here, so that a close before the task's first step counts
         if request.gate is None:
             return await take_in(exchange)
-        sending = asyncio.create_task(take_in(exchange))
+        sending = asyncio.Task(take_in(exchange))
         try:
             return await asyncio.shield(sending)
         except asyncio.CancelledError:

@@ -5,6 +5,7 @@ Cancelling `asyncio.to_thread` abandons its thread, which works on. So each is c
 
 import asyncio
 import contextlib
+import functools
 import math
 import weakref
 from collections.abc import Callable, Coroutine
@@ -31,18 +32,21 @@ class Threads:
     def __init__(self) -> None:
         self._outer = current_threads.get()
         self._running: set[Future[Any]] = set()
-        self._changed = Notifier()
+
+    @functools.cached_property
+    def _changed(self) -> Notifier:
+        return Notifier()  # most work starts no thread
 
     def __len__(self) -> int:
         return len(self._running)
 
     def add(self, call: Future[Any]) -> None:
-        loop = asyncio.get_running_loop()
+        loop, changed = asyncio.get_running_loop(), self._changed
 
         def ended(_: Future[Any]) -> None:
             self._running.discard(call)
             with contextlib.suppress(RuntimeError):  # the loop is closed, so nobody waits
-                loop.call_soon_threadsafe(self._changed.notify)
+                loop.call_soon_threadsafe(changed.notify)
 
         self._running.add(call)
         call.add_done_callback(ended)

@@ -1,16 +1,15 @@
 """Which of the changes that come during a pass are its own doing. No I/O."""
 
+from collections.abc import Iterable
 from contextvars import ContextVar
 
-from standfast.cache.entry import meta_of
-from standfast.client.address import key_for
 from standfast.kinds.base.kind import Kind
-from standfast.kinds.base.wire import parse
 from standfast.reconcile.brake import Change, Target
 
 current_writes: ContextVar["OwnWrites | None"] = ContextVar("current_writes", default=None)
 
 _GONE = -1  # in place of a version
+_MOST_HEARD = 10_000
 
 
 class OwnWrites:
@@ -26,31 +25,25 @@ class OwnWrites:
             Target, bytes | None
         ] = {}  # those and the primary as last written, or None if deleted
         self._primary = primary
-        self._written: dict[Target, set[int]] = {}
+        self._written: list[tuple[Target, int]] = []
         self._known: set[int] = (
             set()
         )  # versions of the primary with nothing that the pass neither saw nor made
-        self._applied: set[tuple[Kind, int]] = set()
+        self._applied: list[tuple[Kind, int]] = []
         self._kinds_read: set[Kind] = set()
         self._has_used_client = False
-        self._changes: dict[Target, Change] = {}
-        self._heard: dict[Target, set[int]] = {}  # the versions in those changes
-        self._has_heard_of_others = False  # than the primary and its children
+        self._heard: list[Change] = []
+        self._compacted = 0
 
     @property
     def primary(self) -> bytes | None:
-        return self.left.get(self._primary)
+        return self.left.get(self._primary) if self.left else None
 
-    def wrote(self, kind: Kind, namespace: str, answer: bytes, by_delete: bool) -> None:
-        """Any write of the pass."""
-        meta = meta_of(answer)
-        name = meta.name or parse(answer).get("details", {}).get("name", "")
-        target = (kind, key_for(kind, namespace, name))
-        self._written.setdefault(target, set()).update(
-            (meta.version, _GONE) if by_delete else (meta.version,)
-        )
-        if target == self._primary or target in self.causes:
-            self.left[target] = None if by_delete else answer
+    def wrote(self, target: Target, version: int, answer: bytes | None) -> None:
+        """Any write of the pass. A delete has no answer."""
+        self._written += [(target, version)] if answer else [(target, version), (target, _GONE)]
+        if target == self._primary or (self.causes and target in self.causes):
+            self.left[target] = answer
 
     def saw_primary(self, version: int) -> None:
         self._known.add(version)
@@ -61,7 +54,7 @@ class OwnWrites:
 
     def applied(self, kind: Kind, version: int) -> None:
         if version:  # one that is no number cannot be told from someone else's write
-            self._applied.add((kind, version))
+            self._applied.append((kind, version))
 
     def read_cache(self, kind: Kind) -> None:
         self._kinds_read.add(kind)
@@ -70,21 +63,35 @@ class OwnWrites:
         self._has_used_client = True
 
     def heard(self, change: Change) -> None:
-        change.add_to(self._changes)
-        self._heard.setdefault(change.target, set()).add(change.new.version if change.new else _GONE)
-        self._has_heard_of_others |= not change.is_to_child and change.target != self._primary
+        if len(self._heard) >= 2 * self._compacted + _MOST_HEARD:  # a long pass must not keep every version
+            self._heard = list(_merged(self._heard).values())
+            self._compacted = len(self._heard)
+        self._heard.append(change)
 
     def news(self, *, has_succeeded: bool) -> list[Change]:
         """The changes that earn another pass."""
-        may_skip = has_succeeded and not (self._has_used_client or self._has_heard_of_others)
-        found = []
-        for target, change in self._changes.items():
-            kind, versions = target[0], self._heard[target]
-            if target == self._primary:
-                is_news = not (change.new and change.new.version in self._known)
-            else:
-                is_applied = all((kind, version) in self._applied for version in versions)
-                is_news = not (may_skip and is_applied and kind not in self._kinds_read)
-            if is_news:
-                found.append(change._replace(is_own=versions <= self._written.get(target, set())))
-        return found
+        if not self._heard:
+            return []
+        applied = {version: kind for kind, version in self._applied} if has_succeeded else {}
+
+        def is_known(change: Change) -> bool:
+            version, kind = change.new.version if change.new else _GONE, change.target[0]
+            if not change.is_to_child:
+                return version in self._known and change.target == self._primary
+            has_had_a_look = self._has_used_client or (self._kinds_read and kind in self._kinds_read)
+            return applied.get(version) == kind and not has_had_a_look
+
+        news = [change for change in self._heard if self._compacted or not is_known(change)]
+        written = set(self._written) if news and not self._compacted else ()
+        own = (
+            each._replace(is_own=(each.target, each.new.version if each.new else _GONE) in written)
+            for each in news
+        )
+        return list(_merged(own).values()) if news else []
+
+
+def _merged(changes: Iterable[Change]) -> dict[Target, Change]:
+    merged: dict[Target, Change] = {}
+    for change in changes:
+        change.add_to(merged)
+    return merged

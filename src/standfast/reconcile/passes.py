@@ -62,7 +62,7 @@ class Pass:
             self.verdict = await (
                 self._observed(each) if (each := self._tenure.cluster.observer) else self._handle()
             )
-            if not self._is_void:
+            if not self._is_void and self._has_something_to_write():
                 await self._conclude()
         except LeadershipLost:
             return Result(failed=True)
@@ -142,8 +142,8 @@ class Pass:
         children = Children(
             self._tenure, declared, self.primary, writes, self.memory, self._log, controller.followers
         )
-        assignments = Assignments(lambda: writes.primary)
-        on_assignment.set(assignments.note)
+        assignments = Assignments(writes)
+        on_assignment.set(assignments)
         found = _encode(getattr(obj, "status", None))
         ready_before = _ready_of(obj) if declared.keeps_ready else None
         ctx = Context(self._tenure, self._log, meta, children, self._after_pass, writes)
@@ -164,6 +164,10 @@ class Pass:
         children.forget_unwanted()
         if declared.prune and not self._is_deleting and not await children.prune(map(kind_of, declared.owns)):
             self._after_pass.requeue(_LOOK_AGAIN)
+
+    def _has_something_to_write(self) -> bool:
+        is_plain = self.verdict.ready and not (self._declared.keeps_ready or self._is_deleting)
+        return not is_plain or bool(self._after_pass.notices) or not self._after_pass.status.is_empty
 
     async def _conclude(self) -> None:
         try:
@@ -210,9 +214,9 @@ class Pass:
 
     def _shown_verdict(self) -> Verdict:
         """An error's text may hold a time or a request's id, which would cost a write for each retry."""
-        verdict, shown, now = self.verdict, self.memory.failure, self._tenure.api.clock.now()
-        if not verdict.origin:
+        if not (verdict := self.verdict).origin:
             return verdict
+        shown, now = self.memory.failure, self._tenure.api.clock.now()
         origin = hash((verdict.origin, self.primary.meta.generation))
         if shown is None or shown.origin != origin or now > shown.since + _SAME_FAILURE:
             shown = self.memory.failure = Failure(origin, verdict.message, now)

@@ -1,7 +1,6 @@
 """What a pass changed in a status, in a form that can be replayed on any later version of it."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +9,7 @@ from standfast.kinds.base.model import Model
 from standfast.kinds.base.resource import Resource
 from standfast.kinds.base.wire import Json, decode, plain
 from standfast.reconcile.fields import ABSENT, value_at
+from standfast.reconcile.own_writes import OwnWrites
 from standfast.support.redaction import as_message, as_reason
 
 _LONGEST_MESSAGE = 32768
@@ -88,12 +88,12 @@ class Assignments:
     Setting one back to what it was when the pass began would otherwise pass for no edit.
     """
 
-    def __init__(self, last_write: Callable[[], bytes | None]) -> None:
-        self._last_write = last_write
+    def __init__(self, writes: OwnWrites) -> None:
+        self._writes = writes
         self._assigned: dict[tuple[int, str], tuple[object, bytes]] = {}  # with the object as written by then
 
-    def note(self, model: object, name: str) -> None:
-        if written := self._last_write():
+    def __call__(self, model: object, name: str) -> None:
+        if written := self._writes.primary:
             self._assigned[id(model), name] = (model, written)
 
     def status_before(self, obj: Resource, found: Json) -> Json:

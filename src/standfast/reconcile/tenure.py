@@ -114,6 +114,8 @@ class Tenure:
             return None
 
     def _after_write(self, written: Written) -> None:
+        meta = self.cluster.cache.record(written)
         if writes := current_writes.get():
-            writes.wrote(*written)
-        self.cluster.cache.record(written)
+            writes.wrote(
+                (written.kind, meta.key), meta.version, None if written.by_delete else written.answer
+            )

@@ -53,11 +53,9 @@ def why_unreadable(raw: bytes) -> str:
 
 def _is_deeper(answer: bytes, levels: int) -> bool:
     """Exact, and with no step in Python for each bracket."""
-    if len(answer) <= 2 * levels:
+    if len(answer) <= 2 * levels or answer.count(b"{") + answer.count(b"[") <= levels:
         return False
     skeleton = answer.translate(_SQUARE, _NOT_STRUCTURE)
-    if skeleton.count(b"[") <= levels:
-        return False
     if b"\\" in answer:
         skeleton = _ESCAPE.sub(b"", answer).translate(_SQUARE, _NOT_STRUCTURE)
     brackets = b"".join(skeleton.replace(b'""', b"").split(b'"')[::2])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import hashlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -68,7 +67,7 @@ class Children:
         self._memory = memory
         self._log = log
         self._followers = followers
-        self._is_owner_current = functools.partial(primary.is_current, memory)
+        self._primary = primary
         followers.file(primary.key, ())
         self._prepared = 0
         self._wanted: set[tuple[str, Key]] = set()
@@ -113,7 +112,7 @@ class Children:
             for key, entry in view.controlled_by(self._owner.uid)
             if (view.kind.resource, key) not in self._wanted and self._may_prune(child := parse(entry.raw))
         ]
-        if unwanted and not await self._is_owner_current():
+        if unwanted and not await self._primary.is_current(self._memory):
             self._log.info("Pruning waits for the next pass, since this object has changed meanwhile.")
             return False
         for kind, key, metadata in unwanted:
@@ -132,7 +131,8 @@ class Children:
         return self._tenure.api.field_manager in managers and not metadata.get("deletionTimestamp")
 
     def forget_unwanted(self) -> None:
-        applied = self._memory.applied
+        if not (applied := self._memory.applied):
+            return
         for kind, key in [child for child in applied if (child[0].resource, child[1]) not in self._wanted]:
             del applied[kind, key]
 
@@ -208,7 +208,7 @@ class Children:
             if self._owner.deletion_timestamp:  # adopting it now would only have it collected
                 references = body["metadata"]["ownerReferences"][:-1]
                 body, owned = body | {"metadata": body["metadata"] | {"ownerReferences": references}}, False
-            elif not await self._is_owner_current():
+            elif not await self._primary.is_current(self._memory):
                 raise Waiting(
                     "OwnerChanged", f"{kind.name} {key} is not adopted for an outdated owner.", after=1
                 )
