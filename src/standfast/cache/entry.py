@@ -91,7 +91,7 @@ class Entry(msgspec.Struct, gc=False):
         return self.packer.unpack(self.kept) if self.packer else self.kept
 
 
-class _Envelope(msgspec.Struct, gc=False):
+class Envelope(msgspec.Struct, gc=False):
     metadata: Meta
 
 
@@ -100,7 +100,7 @@ class _Bare(msgspec.Struct, gc=False):
 
 
 _decode_bare = msgspec.json.Decoder(_Bare).decode
-_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_decode_envelope = msgspec.json.Decoder(Envelope).decode
 _decode_parts = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_labels = msgspec.json.Decoder(dict[str, str]).decode
 _decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from standfast.cache.entry import (
     Entry,
+    Envelope,
     Meta,
     entry_for,
     is_same_content,
@@ -58,6 +59,10 @@ class Scope(NamedTuple):
         if self.collection.labels and not self.collection.labels.matches(labels):
             return False
         return not self.labels or self.labels.matches(labels) or self.or_finalizer in (meta.finalizers or ())
+
+
+class _MetadataPage(Page):
+    items: list[Envelope] | None = None  # type: ignore[assignment]
 
 
 @dataclass
@@ -222,13 +227,19 @@ class Informer:
         """From metadata alone, unless the watch has broken since contents were last compared."""
         snapshot, breaks, known_version = _Snapshot(), self._breaks, self.store.latest_version
         in_full = breaks > self._breaks_checked or self.problem is not None
-        async for update in list_pages(self._api, self.scope.collection, metadata_only=not in_full):
+        shape = Page if in_full else _MetadataPage
+        async for update in list_pages(
+            self._api, self.scope.collection, metadata_only=not in_full, shape=shape
+        ):
             match update:
                 case ListBegins():
                     snapshot.objects.clear()
+                case _MetadataPage(items=envelopes):
+                    for each in envelopes or ():
+                        self._count_in(snapshot, each.metadata, None)
                 case Page(items=items):
                     for raw in items or ():
-                        self._count_in(snapshot, raw, in_full)
+                        self._count_in(snapshot, meta_of(raw), raw)
                 case ListEnds():
                     snapshot.version = version_number(update.version)
         snapshot.is_other_history |= 0 < snapshot.version < known_version
@@ -236,14 +247,13 @@ class Informer:
             self._breaks_checked, self._had_outage = breaks, self._had_outage and self.problem is not None
         return snapshot
 
-    def _count_in(self, snapshot: _Snapshot, raw: bytes, in_full: bool) -> None:
-        meta = meta_of(raw)
+    def _count_in(self, snapshot: _Snapshot, meta: Meta, raw: bytes | None) -> None:
         if self._is_selective and not self.scope.holds(meta):
             return
         key = meta.key
         snapshot.objects[key] = meta.version
         if (known := self.store.get(key)) and known.version == meta.version != 0:
-            is_same = self._entry(key, meta, raw, compare=True) is known if in_full else known.uid == meta.uid
+            is_same = self._entry(key, meta, raw, compare=True) is known if raw else known.uid == meta.uid
             snapshot.is_other_history |= not is_same
 
     async def _relist(self) -> None:

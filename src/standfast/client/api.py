@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import math
 import re
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -46,7 +47,7 @@ class _ListMeta(msgspec.Struct, rename="camel"):
 
 class Page(msgspec.Struct):
     metadata: _ListMeta
-    items: list[msgspec.Raw] | None = None
+    items: list[msgspec.Raw] | None = None  # a subclass can have them decoded in the same go
 
 
 class WatchEvent(msgspec.Struct):
@@ -63,7 +64,6 @@ class Written(NamedTuple):
     by_delete: bool
 
 
-_decode_page = msgspec.json.Decoder(Page).decode
 _decode_event = msgspec.json.Decoder(WatchEvent).decode
 
 
@@ -91,7 +91,12 @@ class Api:
         return readable(await self.transport.send(request))
 
     async def pages(
-        self, collection: Collection, *, paged: bool = True, metadata_only: bool = False
+        self,
+        collection: Collection,
+        *,
+        paged: bool = True,
+        metadata_only: bool = False,
+        shape: type[Page] = Page,
     ) -> AsyncIterator[Page]:
         """One consistent snapshot. Raises `Expired` where reading the pages takes too long."""
         path = collection_path(collection.kind, collection.namespace)
@@ -103,7 +108,7 @@ class Api:
                 _METADATA_LIST if metadata_only or collection.kind.caching == "metadata" else JSON
             )
             request.attempts = self.attempts
-            page = await self._page(request)
+            page = await self._page(request, shape)
             yield page
             if not page.metadata.next_page:
                 return
@@ -200,8 +205,13 @@ class Api:
             raise Refusal.parse(bytes(event.object)).error(action)
         return event
 
-    async def _page(self, request: Request) -> Page:
-        return self._unwrap(_decode_page, await self.transport.send(request), 2, request.action)
+    async def _page(self, request: Request, shape: type[Page] = Page) -> Page:
+        return self._unwrap(
+            functools.partial(msgspec.json.decode, type=shape),
+            await self.transport.send(request),
+            2,
+            request.action,
+        )
 
     def _unwrap(self, decode: Callable[[bytes], T], answer: bytes, wrapping: int, action: str) -> T:
         try:

@@ -208,13 +208,13 @@ async def follow(api: Api, collection: Collection, *, resumes: bool = True) -> A
 
 
 async def list_pages(
-    api: Api, collection: Collection, *, metadata_only: bool = False
+    api: Api, collection: Collection, *, metadata_only: bool = False, shape: type[Page] = Page
 ) -> AsyncIterator[ListBegins | Page | ListEnds]:
     """One snapshot. Where its pages expire before they are all read, it starts over in one piece."""
     for paged in (True, False):
         yield ListBegins()
         try:
-            async for page in api.pages(collection, paged=paged, metadata_only=metadata_only):
+            async for page in api.pages(collection, paged=paged, metadata_only=metadata_only, shape=shape):
                 yield page
         except Expired:
             if not paged:

@@ -9,9 +9,10 @@ import contextvars
 import functools
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, cast, overload
 
+import msgspec
+from msgspec import field
 from typing_extensions import TypeVar
 
 from standfast.cache.entry import Meta
@@ -40,8 +41,7 @@ T = TypeVar("T")
 State = TypeVar("State", covariant=True, default=Any)
 
 
-@dataclass(slots=True)
-class AfterPass:
+class AfterPass(msgspec.Struct):
     """What a handler has asked for, to be carried out after its pass."""
 
     has_conditions: bool

@@ -35,7 +35,9 @@ class Controller:
         self.followers: Index[tuple[Kind, Key]] = Index()
         self.sources = sources_for(tenure.cluster, declared, self.followers)
         self.time_limit = TimeLimit(declared.timeout)
-        self.passes: set[asyncio.Task[None]] = set()  # the tenure awaits or cancels what is left at the end
+        self.passes: dict[
+            asyncio.Task[None], Key
+        ] = {}  # the tenure awaits or cancels what is left at the end
         self._metrics = tenure.cluster.metrics[declared.kind]
         self._primaries = tenure.cluster.primaries[declared.kind]
         self._queue: WorkQueue[Key] = WorkQueue(declared.resync, tenure.api.random, self._metrics.count_add)
@@ -107,9 +109,9 @@ class Controller:
             self._busy += 1
             self._metrics.active = self._busy
             writes = self._running[key] = OwnWrites((self.declared.kind, key))
-            task = asyncio.Task(self._work_on(key, writes), name=f"{self.declared.kind.name} {key}")
-            self.passes.add(task)
-            task.add_done_callback(self.passes.discard)
+            task = asyncio.Task(self._work_on(key, writes))
+            self.passes[task] = key
+            task.add_done_callback(self.passes.pop)
 
     def _wake_at(self, due: float | None) -> None:
         if self._dispatch_later:

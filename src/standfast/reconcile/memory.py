@@ -1,7 +1,9 @@
 """What a controller remembers of an object between passes. A restart loses it, and costs a little work."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import msgspec
+from msgspec import field
 
 from standfast.client.address import Key
 from standfast.kinds.base.kind import Kind
@@ -34,8 +36,7 @@ class Failure(NamedTuple):
     since: float
 
 
-@dataclass(slots=True)
-class Memory:
+class Memory(msgspec.Struct):
     uid: str  # a namesake inherits nothing
     applied: dict[tuple[Kind, Key], Applied] = field(default_factory=dict)
     idle_status: IdleStatus | None = None

@@ -5,8 +5,9 @@ import math
 import random
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+import msgspec
 
 from standfast.support.backoff import backoff
 
@@ -17,15 +18,13 @@ _RESYNC_BATCHES = 60
 _PROMPT_RETRIES = 3  # later retries wait in the backlog, so that broken objects cannot crowd out edits
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Result(msgspec.Struct, frozen=True):
     failed: bool = False
     after: float | None = None  # look again this soon
     gone: bool = False
 
 
-@dataclass(slots=True)
-class _Running:
+class _Running(msgspec.Struct):
     since: float
     waited: float
     changed: bool = False

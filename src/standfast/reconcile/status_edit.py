@@ -1,8 +1,10 @@
 """What a pass changed in a status, in a form that can be replayed on any later version of it."""
 
 import functools
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
+from msgspec import field
 
 from standfast.client.patches import replay
 from standfast.kinds.base.model import Model
@@ -24,8 +26,7 @@ def new_condition(type_: str, ok: bool | None, reason: str, message: str) -> Jso
     }
 
 
-@dataclass(slots=True)
-class StatusEdit:
+class StatusEdit(msgspec.Struct):
     stored: Json = field(default_factory=dict)  # as the pass found it
     before: Json = field(default_factory=dict)  # the status through its class, before and after the handler
     after: Json = field(default_factory=dict)

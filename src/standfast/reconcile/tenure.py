@@ -68,8 +68,12 @@ class Tenure:
 
     async def _drain(self) -> None:
         """Passes may finish within the grace period, unless the lock is lost."""
-        passes = [each for controller in self._controllers for each in controller.passes]
-        work = [*passes, *self._tasks]
+        passes = {
+            task: f"{each.declared.kind.name} {key}"
+            for each in self._controllers
+            for task, key in each.passes.items()
+        }
+        work = passes | {task: task.get_name() for task in self._tasks}
         for task in self._tasks:
             task.cancel()
         if work and not self.term.lost.is_set():
@@ -81,7 +85,7 @@ class Tenure:
             task.cancel()
 
         def stuck() -> str:
-            return f"work will not end ({', '.join(task.get_name() for task in work if not task.done())})."
+            return f"work will not end ({', '.join(name for task, name in work.items() if not task.done())})."
 
         if work:
             await self.term.outwait(lambda: asyncio.wait(work), stuck)
