@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import math
 import re
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -206,12 +205,8 @@ class Api:
         return event
 
     async def _page(self, request: Request, shape: type[Page] = Page) -> Page:
-        return self._unwrap(
-            functools.partial(msgspec.json.decode, type=shape),
-            await self.transport.send(request),
-            2,
-            request.action,
-        )
+        answer = await self.transport.send(request)
+        return self._unwrap(lambda raw: msgspec.json.decode(raw, type=shape), answer, 2, request.action)
 
     def _unwrap(self, decode: Callable[[bytes], T], answer: bytes, wrapping: int, action: str) -> T:
         try:

@@ -25,7 +25,8 @@ def replay(
         return _carry(before, after, onto, strict)
     if stored is None:
         return _merge(before, after, onto, is_exact=False)
-    return _merge(stored, _carry(before, after, stored, strict=False), onto, is_exact=True)
+    ours = _carry(before, after, stored, strict=False)
+    return ours if onto == stored else _merge(stored, ours, onto, is_exact=True)
 
 
 def _carry(before: Any, after: Any, onto: Any, strict: bool) -> Any:

@@ -8,9 +8,9 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from standfast.cache.entry import Entry
 from standfast.client.address import Key
@@ -29,7 +29,7 @@ _MOST_PATHS_SEEN = 256
 _BOOKKEEPING = ("resourceVersion", "generation", "managedFields", "uid", "creationTimestamp")
 
 
-class Change(NamedTuple):
+class Change(msgspec.Struct, frozen=True, gc=False):
     """What wakes a pass."""
 
     target: Target
@@ -42,7 +42,7 @@ class Change(NamedTuple):
         """Several changes to one object count as one."""
         earlier = changes.get(self.target)
         is_own = self.is_own and (earlier is None or earlier.is_own)
-        changes[self.target] = self._replace(old=earlier.old, is_own=is_own) if earlier else self
+        changes[self.target] = replace(self, old=earlier.old, is_own=is_own) if earlier else self
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json
 
 
-class Applied(NamedTuple):
+class Applied(msgspec.Struct, frozen=True, gc=False):
     """How an apply ended, which a child cannot always show."""
 
     digest: bytes  # of the body

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from contextvars import ContextVar
 
+from msgspec.structs import replace
+
 from standfast.kinds.base.kind import Kind
 from standfast.reconcile.brake import Change, Target
 
@@ -84,7 +86,7 @@ class OwnWrites:
         news = [change for change in self._heard if self._compacted or not is_known(change)]
         written = set(self._written) if news and not self._compacted else ()
         own = (
-            each._replace(is_own=(each.target, each.new.version if each.new else _GONE) in written)
+            replace(each, is_own=(each.target, each.new.version if each.new else _GONE) in written)
             for each in news
         )
         return list(_merged(own).values()) if news else []

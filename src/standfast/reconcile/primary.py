@@ -60,6 +60,7 @@ class Primary:
         self.meta = meta_of(raw)
         self.key = self.meta.key
         self._writes = writes
+        self._written_version = -1
         self._tenure = tenure
         self._kind = kind
 
@@ -143,7 +144,7 @@ class Primary:
             return {"status": sent} if sent else {}
 
         stored = await self._change(patch, "status")
-        changed_nothing = sent and stored is not None and meta_of(stored).version == version
+        changed_nothing = sent and stored is not None and self._written_version == version
         memory.idle_status = IdleStatus(version, edit, sent, known) if changed_nothing else None
 
     def _cached(self) -> Entry | None:
@@ -175,7 +176,8 @@ class Primary:
                     await self._require_status_subresource()
                 return None
             else:
-                self._writes.wrote_primary(meta.version, meta_of(answer).version)
+                self._written_version = meta_of(answer).version
+                self._writes.wrote_primary(meta.version, self._written_version)
                 return answer
         return raw if raw is self.raw or (raw and meta_of(raw).uid == self.meta.uid) else None
 

@@ -2,9 +2,11 @@
 
 import functools
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import urlencode
+
+import msgspec
 
 JSON = "application/json"
 
@@ -59,13 +61,12 @@ class BothGates:
 ambient_gate: ContextVar[WriteGate | None] = ContextVar("ambient_gate", default=None)
 
 
-@dataclass(slots=True)
-class Request:
+class Request(msgspec.Struct):
     method: str
     path: str
     action: str  # completes "Cannot ...", as in "get ConfigMap default/web"
     timeout: float
-    query: dict[str, str] = field(default_factory=dict)
+    query: dict[str, str] = msgspec.field(default_factory=dict)
     accept: str = JSON
     body: bytes | None = None
     content_type: str = JSON

@@ -73,7 +73,7 @@ def _has_odd_text(answer: bytes) -> bool:
             answer.decode()
         except UnicodeDecodeError:
             return True
-    return b"\\" in answer and _SURROGATE.search(answer) is not None
+    return b"\\u" in answer and _SURROGATE.search(answer) is not None
 
 
 def _with_stand_ins(answer: bytes, levels: int) -> bytes:

@@ -37,6 +37,8 @@ _ATTEMPTS = 8
 # No object has this version. The server ignores it when creating, so it means "only if absent".
 _IF_ABSENT = {"resourceVersion": "1"}
 
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
 
 class _Live(msgspec.Struct, gc=False):
     raw: bytes
@@ -214,10 +216,6 @@ class Children:
                 )
         digest = _digest(body)
 
-        def remember(child: Meta, *, is_refused: bool = False) -> None:
-            uid = child.uid if owned and self._controls(child) else last.child_uid if last else ""
-            self._memory.applied[kind, key] = Applied(digest, child.resource_version, uid, is_refused)
-
         if live is None:
             manifest = body | {"metadata": body["metadata"] | _IF_ABSENT}
             answer = await self._tenure.api.apply(kind, key, manifest, dry_run=dry_run)
@@ -228,19 +226,32 @@ class Children:
                 return live.raw
             update = ChildUpdate(self._tenure, self._log, kind, key, body, parse(live.raw))
             if not await update.is_needed(may_be_same=last is None or last.digest == digest):
-                remember(live.meta)
+                self._remember(kind, live.meta, digest, owned)
                 return live.raw
             try:
                 answer = await update.send(is_owned=owned, may_repair=not is_as_before, dry_run=dry_run)
             except Invalid:
-                remember(live.meta, is_refused=True)
+                self._remember(kind, live.meta, digest, owned, is_refused=True)
                 raise
         if dry_run:
             return answer
-        remember(meta := meta_of(answer))
+        self._remember(kind, meta := meta_of(answer), digest, owned)
         self._writes.applied(kind, meta.version)
         self._log.info("%s %s %s.", "Created" if live is None else "Applied", kind.name, key)
         return answer
+
+    def _remember(
+        self, kind: Kind, child: Meta, digest: bytes, owned: bool, *, is_refused: bool = False
+    ) -> None:
+        applied, target = self._memory.applied, (kind, child.key)
+        uid = (
+            child.uid
+            if owned and self._controls(child)
+            else applied[target].child_uid
+            if target in applied
+            else ""
+        )
+        applied[target] = Applied(digest, child.resource_version, uid, is_refused)
 
     def _check_control(self, kind: Kind, child: Meta, adopt: bool) -> None:
         if child.controller is None and adopt:
@@ -265,4 +276,4 @@ class Children:
 
 
 def _digest(body: Json) -> bytes:
-    return hashlib.blake2b(msgspec.json.encode(body, order="sorted"), digest_size=16).digest()
+    return hashlib.blake2b(_encode_sorted(body), digest_size=16).digest()
