@@ -14,9 +14,14 @@ import aiohttp
 import pytest
 
 from standfast import Operator, StandfastError
+from standfast.client.environment import Environment
 from standfast.deploy.crd.definition import crds_for
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import ConfigMap, Secret
+from standfast.leadership.election import Election
+from standfast.leadership.lock import Lost
+from standfast.leadership.settings import LockSettings, NoLock
+from standfast.leadership.stop import Stop
 from standfast.support.errors import UsageError
 from standfast.testing.plane.flags import unused_port
 from standfast.testing.replica import eventually
@@ -25,6 +30,8 @@ from tests.harness.fleet import ROOT
 from tests.harness.in_process import settled
 from tests.harness.widgets import Widget, widget
 from tests.reconcile.steps import config_map, find
+
+QUICK = {"lease_duration": 1, "renew_deadline": 0.5, "retry_period": 0.1}
 
 
 @pytest.fixture
@@ -192,6 +199,80 @@ async def test_a_thread_that_will_not_end_is_fatal(client, operator, running, wa
     finally:
         release.set()
     assert (len(faults), bool(await holder(client))) == (is_tracked, is_tracked)
+
+
+async def test_a_shutdown_of_the_loop_in_mid_drain_releases_only_after_the_work(client, operator, running):
+    midway, cleaning, may_end = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    @operator.task
+    async def slow_to_end():
+        midway.set()
+        try:
+            await asyncio.Future()
+        finally:
+            cleaning.set()
+            while not may_end.is_set():
+                with contextlib.suppress(asyncio.CancelledError):
+                    await may_end.wait()
+
+    async def host():
+        async with running():
+            await midway.wait()
+
+    before = asyncio.all_tasks()
+    program = asyncio.create_task(host())
+    await cleaning.wait()
+    guests = asyncio.all_tasks() - before
+    for task in guests:
+        task.cancel()
+    await asyncio.wait([program], timeout=0.5)  # ample for a release that comes too soon
+    try:
+        assert await holder(client)
+    finally:
+        may_end.set()
+    await eventually(lambda: asyncio.all_tasks() == before)
+    assert await holder(client) == ""
+
+
+@pytest.mark.parametrize("when", ["starting", "tearing down"])
+async def test_a_fault_around_the_lifespan_is_raised(operator, running, monkeypatch, when):
+    monkeypatch.setattr("standfast.leadership.stop.STUCK_AFTER", 0.25 if when == "starting" else 60)
+    monkeypatch.setattr("standfast.operator.replica._TIME_TO_TEAR_DOWN", 0)
+    monkeypatch.setattr("standfast.operator.replica._PATIENCE_AFTER_A_FAULT", 0.1)
+    has_failed = threading.Event()
+
+    @operator.lifespan
+    async def lifespan():
+        if when == "starting":
+            has_failed.wait(20)
+        yield
+        if when == "tearing down":
+            await asyncio.Future()
+
+    with pytest.raises(StandfastError, match="blocked" if when == "starting" else "outlasted"):
+        async with running(grace=0.1, election="none", on_fatal=lambda _: has_failed.set(), **QUICK):
+            if when == "starting":
+                await asyncio.Future()
+
+
+async def test_an_on_fatal_that_raises_ends_the_process(monkeypatch):
+    exits = []
+    monkeypatch.setattr("standfast.leadership.stop.exit_now", exits.append)
+    stop = Stop(25, Environment(None, on_fatal=sys.exit))
+    stop.fatal("It is not safe.")
+    assert (exits, stop.is_requested) == (["It is not safe."], True)
+
+
+async def test_a_term_that_is_lost_before_a_blocked_loop_can_enter_it_is_fatal(monkeypatch):
+    async def lose(self):
+        return Lost("it was taken over", stop_by=0)
+
+    monkeypatch.setattr(NoLock, "hold", lose)
+    has_failed = threading.Event()
+    environment = Environment(None, on_fatal=lambda _: has_failed.set())
+    async with Election(LockSettings("a", election="none"), Stop(25, environment), environment) as election:
+        await election.win()
+        assert has_failed.wait(10)
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ class Election:
             )
 
     async def __aexit__(self, *exception: object) -> None:
-        """Raises if a lock that is held is left to expire."""
+        """Raises if the release fails, or a write may still land."""
         self._stop.request()
         self._stop.allow(2 * self._timing.request_timeout + 1)
         await uninterrupted(self._leave())
@@ -114,10 +114,8 @@ class Election:
 
     async def _resign(self) -> None:
         term = self.term
-        if self._stop.fatal_fault:
-            raise StandfastError(self._stop.fatal_fault)
-        if term and term.is_working:
-            return  # what kept its work from ending has been raised
+        if self._stop.fatal_fault or (term and term.has_begun and term.is_working):
+            return  # the lock is left to expire, and the caller knows why
         if term and term.loss:
             if term.fence.is_settled:
                 # The lock may still carry our name. If that cannot be mended, it expires.

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable
 
 from standfast.client.environment import Environment
+from standfast.support.process import exit_now
 
 STUCK_AFTER = 60.0
 _TICK = 0.25
@@ -54,8 +55,11 @@ class Stop:
         if not self.fatal_fault:
             self.fatal_fault = reason
             self.abandon_lock()
-            self._environment.on_fatal(reason)
             self.request(at_once=True)
+            try:
+                self._environment.on_fatal(reason)
+            except BaseException:  # such as `sys.exit`, which would end only this thread
+                exit_now(reason)
 
     async def wait(self) -> None:
         await self._event.wait()

@@ -92,13 +92,14 @@ class Term:
         self.lost = asyncio.Event()
         self.loss = ""
         self.stop_by = math.inf  # after a loss: from when another could lead
-        self.is_working = False
+        self.has_begun = False
+        self.is_working = True  # from the start, since a blocked loop may enter it only after a loss
         self.has_stray_work = False  # which keeps the lock from being released
         self._stop = stop
         self._clock = clock
 
     async def __aenter__(self) -> Self:
-        self.is_working, self._threads, outer = True, Threads(), ambient_gate.get()
+        self.has_begun, self._threads, outer = True, Threads(), ambient_gate.get()
         self._tokens = (
             ambient_gate.set(BothGates(outer, self.fence) if outer else self.fence),
             current_threads.set(self._threads),

@@ -24,6 +24,7 @@ from standfast.support.waiting import Notifier, cancelled_by, first_of, uninterr
 log = logging.getLogger("standfast")
 
 _TIME_TO_TEAR_DOWN = 10.0
+_PATIENCE_AFTER_A_FAULT = 2.0
 
 
 class Replica:
@@ -71,6 +72,12 @@ class Replica:
             if not (life.cancelled() or life.exception()):
                 await asyncio.Future()
 
+        async def end() -> None:
+            while (await asyncio.wait([life], timeout=_PATIENCE_AFTER_A_FAULT))[1]:
+                if self.stop.fatal_fault:  # so no deadline is kept any more
+                    life.cancel()
+            life.result()
+
         try:
             await first_of(asyncio.wait([life]), self._progress.until(lambda: self._is_set_up))
             if life.done():
@@ -79,13 +86,12 @@ class Replica:
                 yield self
         finally:
             self.stop.request()
-            await uninterrupted(life)
+            await uninterrupted(end())
 
     async def run(self) -> None:
         """Starts top down and stops bottom up. Returns after a clean stop."""
         async with contextlib.AsyncExitStack() as stack:
-            stack.callback(self._progress.notify)
-            stack.callback(self.stop.request)
+            stack.callback(self._mark_stopped)
             await stack.enter_async_context(self._probes_and_watchdog())
             stack.enter_context(containing_exits())
             stack.push_async_callback(self.cluster.api.transport.close)
@@ -130,6 +136,12 @@ class Replica:
         if self._webhooks and (problem := self._webhooks.problem):
             return [problem]
         return self.cluster.cache.problems or list(filter(None, [self.election.problem]))
+
+    def _mark_stopped(self) -> None:
+        self.stop.request()
+        self._progress.notify()
+        if self.stop.fatal_fault:
+            raise StandfastError(self.stop.fatal_fault)
 
     def _begin_work(self) -> None:
         self._has_begun_work = True

@@ -62,7 +62,7 @@ def open_settings(
     with contextlib.ExitStack() as ports:
 
         def open_port(address: str, in_pod: str, flag: str) -> socket.socket:
-            if address == "auto":
+            if address in ("auto", ""):
                 is_in_pod = os.environ.get("KUBERNETES_SERVICE_HOST") or os.environ.get("STANDFAST_POD_IP")
                 address = in_pod if is_in_pod else "127.0.0.1:0"
             return ports.enter_context(probes.listen(*probes.parse_address(address), flag=flag))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from standfast.client.address import Key
 from standfast.client.api import Written
@@ -52,7 +52,17 @@ class Tenure:
             self._stop.request()
             raise
         finally:
-            await uninterrupted(self._drain())
+            passes = {
+                task: f"{each.declared.kind.name} {key}"
+                for each in self._controllers
+                for task, key in each.passes.items()
+            }
+            work = passes | {task: task.get_name() for task in self._tasks}
+            self.term.has_stray_work = True  # until the opposite is known
+            try:
+                await uninterrupted(self._let_finish(passes))
+            finally:  # also when the loop shuts down, and cancels that very step
+                await uninterrupted(self._cancel(work))
 
     async def _start(self, jobs: Sequence[Job], on_start: Callable[[], None]) -> None:
         # Only the server can tell: after a restore of etcd, the last leader's cache is as wrong as ours.
@@ -66,29 +76,27 @@ class Tenure:
         on_start()
         await asyncio.Future()
 
-    async def _drain(self) -> None:
+    async def _let_finish(self, passes: Collection[asyncio.Task[None]]) -> None:
         """Passes may finish within the grace period, unless the lock is lost."""
-        passes = {
-            task: f"{each.declared.kind.name} {key}"
-            for each in self._controllers
-            for task, key in each.passes.items()
-        }
-        work = passes | {task: task.get_name() for task in self._tasks}
         for task in self._tasks:
             task.cancel()
-        if work and not self.term.lost.is_set():
+        if (passes or self._tasks) and not self.term.lost.is_set():
             if passes:
                 log.info("Waiting for %d running pass(es) to finish.", len(passes))
             grace = max(self._stop.cancel_at - self.api.clock.now(), 0.01)
-            await first_of(asyncio.wait(work, timeout=grace), self.term.lost.wait())
+            await first_of(asyncio.wait([*passes, *self._tasks], timeout=grace), self.term.lost.wait())
+
+    async def _cancel(self, work: dict[asyncio.Task[None], str]) -> None:
+        def running() -> list[str]:
+            return [name for task, name in work.items() if not task.done()]
+
         for task in work:
             task.cancel()
-
-        def stuck() -> str:
-            return f"work will not end ({', '.join(name for task, name in work.items() if not task.done())})."
-
-        if work:
-            await self.term.outwait(lambda: asyncio.wait(work), stuck)
+        if running():
+            await self.term.outwait(
+                lambda: asyncio.wait(work), lambda: f"work will not end ({', '.join(running())})."
+            )
+        self.term.has_stray_work = bool(running())
 
     async def _keep_running(self, job: Job, name: str) -> None:
         """Until it returns. A job that raises is started again."""
