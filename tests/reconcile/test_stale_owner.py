@@ -10,6 +10,7 @@ from standfast.deploy.install import install_crds
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap
 from tests.harness.in_process import settled
+from tests.harness.proxy import refusal
 from tests.harness.widgets import GROUP, Widget, widget
 from tests.reconcile.steps import (
     Gate,
@@ -68,6 +69,33 @@ async def test_prune_holds_back_if_the_server_has_another_owner(
         gate.open.set()
         await until(lambda: ended)
     assert await find(client, ConfigMap, "data")
+
+
+async def test_a_prune_that_failed_is_not_sent_again_without_a_new_look(client, run, operator, proxy):
+    @operator.reconcile(Widget, owns=[ConfigMap], prune=True)
+    async def handle(obj, ctx):
+        for name in obj.spec.refs or ():
+            await ctx.create_once(config_map(name))
+
+    async def outage(request, forward):
+        """During which the order is taken back, as by a restore of etcd."""
+        if request.method != "DELETE":
+            return await forward()
+        proxy.on_request = None
+        await client.patch(Widget, "one", {"spec": {"refs": ["data"]}})
+        taken_back.append(True)
+        return refusal(503)
+
+    taken_back = []
+    await client.create(widget(refs=["data"]))
+    async with run(operator, proxy.kubeconfig):
+        await settled(client)
+        child = await client.get(ConfigMap, "data")
+        proxy.on_request = outage
+        await client.patch(Widget, "one", {"spec": {"refs": []}})
+        await until(lambda: taken_back)
+        await settled(client)
+    assert await client.get(ConfigMap, "data") == child
 
 
 async def test_a_stamp_on_the_owner_does_not_hold_prune_back_for_ever(client, run, operator):

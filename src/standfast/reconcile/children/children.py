@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import hashlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -118,10 +119,12 @@ class Children:
             self._log.info("Pruning waits for the next pass, since this object has changed meanwhile.")
             return False
         for kind, key, metadata in unwanted:
+            # A retry could outlast an outage, and the check above with it. The next pass checks again.
+            once = dataclasses.replace(self._tenure.api, attempts=1)
             # With the version, so that a child which has just been given away is spared.
             unchanged = {name: metadata[name] for name in ("uid", "resourceVersion")}
             with contextlib.suppress(NotFound, Conflict):  # its event brings another pass
-                await self._tenure.api.delete(kind, key, {"preconditions": unchanged})
+                await once.delete(kind, key, {"preconditions": unchanged})
                 self._log.info("Pruned %s %s.", kind.name, key)
         return True
 
