@@ -24,6 +24,7 @@ from standfast.client.selectors import Labels, Selector
 from standfast.client.typed import BorrowedClient, Client
 from standfast.kinds.base.resource import Resource, kind_of
 from standfast.kinds.base.wire import Json, R, decode, parse
+from standfast.reconcile import readiness
 from standfast.reconcile.children.children import Children
 from standfast.reconcile.children.dry_run import rehearse
 from standfast.reconcile.outcomes import checked_delay
@@ -161,16 +162,43 @@ class Context(TaskContext[State]):
         return super().client
 
     @overload
-    async def apply(self, obj: R, *, owned: bool = True, adopt: bool = False) -> R: ...
+    async def apply(
+        self, obj: R, *, owned: bool = True, adopt: bool = False, recreate: bool = False
+    ) -> R: ...
     @overload
-    async def apply(self, obj: Mapping[str, Any], *, owned: bool = True, adopt: bool = False) -> Json: ...
-    async def apply(self, obj: Manifest, *, owned: bool = True, adopt: bool = False) -> Resource | Json:
+    async def apply(
+        self, obj: Mapping[str, Any], *, owned: bool = True, adopt: bool = False, recreate: bool = False
+    ) -> Json: ...
+    async def apply(
+        self, obj: Manifest, *, owned: bool = True, adopt: bool = False, recreate: bool = False
+    ) -> Resource | Json:
         """Makes the object so, by server-side apply, and returns it live. Sends nothing if it already is.
 
         Name and namespace default to the handler's object, which becomes the owner. An existing object
-        that it does not control raises `Stalled`; `adopt` takes one that nobody controls.
+        that it does not control raises `Stalled`; `adopt` takes one that nobody controls. Where an immutable
+        field differs, `recreate` deletes the child and makes it again.
         """
-        return _as_given(obj, await self._children.apply(obj, owned=owned, adopt=adopt))
+        return _as_given(obj, await self._children.apply(obj, owned=owned, adopt=adopt, recreate=recreate))
+
+    @overload
+    async def apply_each(
+        self, objects: Iterable[R], *, owned: bool = True, adopt: bool = False
+    ) -> builtins.list[R]: ...
+    @overload
+    async def apply_each(
+        self, objects: Iterable[Mapping[str, Any]], *, owned: bool = True, adopt: bool = False
+    ) -> builtins.list[Json]: ...
+    @overload
+    async def apply_each(
+        self, objects: Iterable[Manifest], *, owned: bool = True, adopt: bool = False
+    ) -> builtins.list[Resource | Json]: ...
+    async def apply_each(
+        self, objects: Iterable[Manifest], *, owned: bool = True, adopt: bool = False
+    ) -> builtins.list[Any]:
+        """Applies all that it can, and returns those live. Failures fail the pass later, after `prune`."""
+        return [
+            _as_given(*each) for each in await self._children.apply_each(objects, owned=owned, adopt=adopt)
+        ]
 
     async def apply_all(self, objects: Iterable[Manifest], *, adopt: bool = False) -> None:
         """Applies them all, but first dry-runs each that would change. Any refusal raises `Stalled` then."""
@@ -184,8 +212,18 @@ class Context(TaskContext[State]):
     @overload
     async def create_once(self, obj: Mapping[str, Any], *, owned: bool = True) -> Json: ...
     async def create_once(self, obj: Manifest, *, owned: bool = True) -> Resource | Json:
-        """Creates the object, or returns the one that exists: for generated passwords and the like."""
+        """Creates the object, or returns the one that exists: for generated passwords and the like.
+
+        If it has to make the object a second time, it posts a Warning Event.
+        """
         return _as_given(obj, await self._children.create_once(obj, owned=owned))
+
+    def require_ready(self, *objects: Manifest | None) -> None:
+        """Raises `Waiting` or `Stalled`, naming the object and its cause, unless each has rolled out.
+
+        Give it what `apply` or `get` returned. `None`, an absent object, is waited for.
+        """
+        readiness.require_ready(*objects)
 
     def children(self, kind: type[R]) -> builtins.list[R]:
         """The cached objects of that kind which the handler's object controls, sorted by name."""

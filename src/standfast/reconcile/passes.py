@@ -20,7 +20,7 @@ from standfast.reconcile.cluster import Observer
 from standfast.reconcile.context import AfterPass, Context
 from standfast.reconcile.declaration import Handler, check_version, has_fields
 from standfast.reconcile.memory import Failure, Memory
-from standfast.reconcile.outcomes import RECONCILED, Stalled, Verdict, timed_out, verdict_on
+from standfast.reconcile.outcomes import RECONCILED, NotReady, Stalled, Verdict, timed_out, verdict_on
 from standfast.reconcile.own_writes import OwnWrites
 from standfast.reconcile.primary import Primary
 from standfast.reconcile.queue import Result
@@ -140,7 +140,15 @@ class Pass:
         for source in controller.sources:
             source.track(self.primary.key, obj)
         children = Children(
-            self._tenure, declared, self.primary, writes, self.memory, self._log, controller.followers
+            self._tenure,
+            declared,
+            self.primary,
+            writes,
+            self.memory,
+            self._log,
+            controller.followers,
+            edit,
+            self._after_pass.notices,
         )
         assignments = Assignments(writes)
         on_assignment.set(assignments)
@@ -149,6 +157,9 @@ class Pass:
         ctx = Context(self._tenure, self._log, meta, children, self._after_pass, writes)
         try:
             await call_in_own_task(handler, obj, ctx, limit=controller.time_limit)
+        except NotReady as outcome:
+            children.raise_failures(beside=outcome)
+            raise
         finally:
             left = _encode(getattr(obj, "status", None))
             if declared.keeps_ready or left != found or edit.conditions or writes.primary:
@@ -164,6 +175,7 @@ class Pass:
         children.forget_unwanted()
         if declared.prune and not self._is_deleting and not await children.prune(map(kind_of, declared.owns)):
             self._after_pass.requeue(_LOOK_AGAIN)
+        children.raise_failures()
 
     def _has_something_to_write(self) -> bool:
         is_plain = self.verdict.ready and not (self._declared.keeps_ready or self._is_deleting)

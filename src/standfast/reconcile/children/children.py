@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -14,7 +14,8 @@ import msgspec
 from standfast.cache.entry import Meta, meta_of
 from standfast.cache.view import Index
 from standfast.client.address import Key
-from standfast.client.errors import AlreadyExists, Conflict, Invalid, NotFound
+from standfast.client.errors import AlreadyExists, ApiError, Conflict, Invalid, NotFound
+from standfast.client.events import Notice
 from standfast.client.manifests import Manifest, for_apply, locate
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json, parse
@@ -22,11 +23,13 @@ from standfast.reconcile.children.applied import without_nulls
 from standfast.reconcile.children.update import ChildUpdate
 from standfast.reconcile.declaration import Declaration
 from standfast.reconcile.fields import owners_of
+from standfast.reconcile.made_by import MADE_BY, current_maker
 from standfast.reconcile.memory import Applied, Memory
-from standfast.reconcile.outcomes import Stalled, Waiting
+from standfast.reconcile.outcomes import NotReady, Stalled, Waiting
 from standfast.reconcile.own_writes import OwnWrites
 from standfast.reconcile.primary import Primary
-from standfast.support.errors import UsageError
+from standfast.reconcile.status_edit import StatusEdit
+from standfast.support.errors import StandfastError, UsageError
 from standfast.support.logs import ObjectLog
 from standfast.support.versions import VERSION_ANNOTATION
 
@@ -60,8 +63,13 @@ class Children:
         memory: Memory,
         log: ObjectLog,
         followers: Index[tuple[Kind, Key]],
+        status: StatusEdit,
+        notices: list[Notice],
     ) -> None:
-        """`followers` brings a pass when an object changes that does not name this owner."""
+        """`followers` brings a pass when an object changes that does not name this owner.
+
+        `status` and `notices` are written after the pass.
+        """
         self._tenure = tenure
         self._owner_kind = declared.kind
         self._version = declared.version
@@ -71,11 +79,16 @@ class Children:
         self._log = log
         self._followers = followers
         self._primary = primary
+        self._status = status
+        self._notices = notices
+        self._failures: list[StandfastError] = []
         followers.file(primary.key, ())
         self._prepared = 0
         self._wanted: set[tuple[str, Key]] = set()
 
-    async def apply(self, obj: Manifest, *, owned: bool, adopt: bool, dry_run: bool = False) -> bytes:
+    async def apply(
+        self, obj: Manifest, *, owned: bool, adopt: bool, recreate: bool = False, dry_run: bool = False
+    ) -> bytes:
         kind, key, body = await self._prepare(obj, owned)
         live = _Live.of(await self._current(kind, key, has_labels=owned))
         if owned and live and not self._controls(live.meta):
@@ -92,28 +105,47 @@ class Children:
                     raise
                 live = await self._look_again(kind, key)
 
+    async def apply_each(
+        self, objects: Iterable[Manifest], *, owned: bool, adopt: bool
+    ) -> list[tuple[Manifest, bytes]]:
+        """Each that was applied, with the answer. The rest is kept for `raise_failures`."""
+        applied = []
+        for obj in objects:
+            try:
+                applied.append((obj, await self.apply(obj, owned=owned, adopt=adopt)))
+            except (ApiError, NotReady) as error:
+                self._failures.append(error)
+        return applied
+
+    def raise_failures(self, *, beside: NotReady | None = None) -> None:
+        """Raises what `apply_each` met, if anything. `beside` is what the handler raised after that."""
+        if self._failures:
+            raise self._failures[0]
+
     async def create_once(self, obj: Manifest, *, owned: bool) -> bytes:
         kind, key, body = await self._prepare(obj, owned)
         self._followers.add(self._owner.key, (kind, key))  # the one that exists may be anybody's
         if live := await self._current(kind, key, has_labels=False):  # it keeps those that it was made with
             return live
         try:
-            created = await self._tenure.api.create(kind, key, body)
+            created = await self._tenure.api.create(kind, key, _stamped(body, None) if owned else body)
         except AlreadyExists:
             return await self._tenure.api.get(kind, key)
         self._log.info("Created %s %s.", kind.name, key)
         return created
 
-    async def prune(self, kinds: Iterable[Kind]) -> bool:
+    async def prune(self, kinds: Iterable[Kind], skipped: Collection[str] = ()) -> bool:
         """Deletes what this operator made for this owner, and this pass did not ask for.
 
+        It spares what a timer, a daemon or one of the `skipped` steps made.
         False where it has held back, because the owner is no longer as the pass saw it.
         """
         unwanted = [
             (view.kind, key, child["metadata"])
             for view in (self._tenure.cluster.related[kind] for kind in kinds)
             for key, entry in view.controlled_by(self._owner.uid)
-            if (view.kind.resource, key) not in self._wanted and self._may_prune(child := parse(entry.raw))
+            if (view.kind.resource, key) not in self._wanted
+            and self._may_prune(child := parse(entry.raw), skipped)
         ]
         if unwanted and not await self._primary.is_current(self._memory):
             self._log.info("Pruning waits for the next pass, since this object has changed meanwhile.")
@@ -128,9 +160,12 @@ class Children:
                 self._log.info("Pruned %s %s.", kind.name, key)
         return True
 
-    def _may_prune(self, child: Json) -> bool:
+    def _may_prune(self, child: Json, skipped: Collection[str]) -> bool:
         """Only if the owner reference is our doing: we may have written another's child's status."""
         metadata = child["metadata"]
+        maker = _maker_of(child)
+        if maker is not None and (maker in skipped or not maker.startswith("step/")):
+            return False
         at = [each["uid"] for each in metadata["ownerReferences"]].index(self._owner.uid)
         managers = [each.get("manager") for each in owners_of(child, [("metadata", "ownerReferences", at)])]
         return self._tenure.api.field_manager in managers and not metadata.get("deletionTimestamp")
@@ -207,6 +242,8 @@ class Children:
     ) -> bytes:
         """Each write carries what was checked as a precondition, so it cannot land on anything else."""
         last = self._memory.applied.get((kind, key))
+        if owned:
+            body = _stamped(body, live)
         if owned and live and not self._controls(live.meta):
             was_ours = last is not None and last.child_uid == live.meta.uid  # as after `kubectl replace`
             self._check_control(kind, live.meta, adopt or was_ours)
@@ -276,6 +313,21 @@ class Children:
             "controller": True,
             "blockOwnerDeletion": True,
         }
+
+
+def _maker_of(child: Json) -> str | None:
+    maker: str | None = (child["metadata"].get("annotations") or {}).get(MADE_BY)
+    return maker
+
+
+def _stamped(body: Json, live: _Live | None) -> Json:
+    """A timer or daemon leaves a child of the handler's unmarked, so that the two do not fight over it."""
+    if not (maker := current_maker.get()):
+        return body
+    if live and not maker.startswith("step/") and _maker_of(parse(live.raw)) is None:
+        return body
+    annotations = (body["metadata"].get("annotations") or {}) | {MADE_BY: maker}
+    return body | {"metadata": body["metadata"] | {"annotations": annotations}}
 
 
 def _digest(body: Json) -> bytes:
