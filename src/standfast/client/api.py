@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import math
 import re
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -84,8 +85,8 @@ class Api:
     def over(cls, transport: Transport, *, timeout: float = 30.0, **options: Any) -> "Api":
         return cls(transport, Discovery(transport, timeout), timeout=timeout, **options)
 
-    async def get(self, kind: Kind, key: Key) -> bytes:
-        request = Request("GET", object_path(kind, key), f"get {kind.name} {key}", self.timeout)
+    async def get(self, kind: Kind, key: Key, subresource: str = "") -> bytes:
+        request = Request("GET", object_path(kind, key, subresource), f"get {kind.name} {key}", self.timeout)
         request.attempts = self.attempts
         return readable(await self.transport.send(request))
 
@@ -137,6 +138,15 @@ class Api:
         request = self._request("POST", "create", kind, key, collection_path(kind, key.namespace), manifest)
         request.repeatable = False
         return await self._write(kind, key, request, dry_run=dry_run)
+
+    async def post(
+        self, kind: Kind, key: Key, subresource: str, body: Json, *, dry_run: bool = False
+    ) -> bytes:
+        """Creates a subresource, such as a Pod's eviction."""
+        verb = "evict" if subresource == "eviction" else f"create the {subresource} of"
+        request = self._request("POST", verb, kind, key, object_path(kind, key, subresource), body)
+        request.repeatable = False
+        return await self._write(kind, key, request, subresource, dry_run)
 
     async def replace(
         self, kind: Kind, key: Key, manifest: Json, *, subresource: str = "", dry_run: bool = False
@@ -197,6 +207,19 @@ class Api:
                 status = {"metadata": {}, "details": {"name": key.name, "uid": preconditions["uid"]}}
                 self.after_write(Written(kind, key.namespace, msgspec.json.encode(status), by_delete=True))
             raise
+
+    async def delete_all(self, collection: Collection, options: Json, *, dry_run: bool = False) -> int:
+        """How many objects the server found to delete."""
+        kind, key = collection.kind, Key(collection.namespace, "")
+        body = options | ({"dryRun": ["All"]} if dry_run else {})
+        request = self._request("DELETE", "delete", kind, key, collection_path(kind, key.namespace), body)
+        del request.query["fieldManager"]
+        request.query |= collection.query
+        request.action, request.accept = f"delete {collection}", _METADATA_LIST
+        request.repeatable = False  # by the second attempt, new objects may match
+        # The answer shows them as they were before, and not which are gone, so the cache does not get it.
+        answer = await dataclasses.replace(self, after_write=None)._write(kind, key, request, dry_run=dry_run)
+        return len(msgspec.json.decode(answer, type=Page).items or ())
 
     def event_in(self, line: bytes, action: str) -> WatchEvent:
         event = self._unwrap(_decode_event, line, 1, action)

@@ -25,6 +25,9 @@ _MISFIT = re.compile(
 _DROPPED_VERSION = re.compile("request to convert CR to an invalid group/version")
 _TOO_LARGE = re.compile("etcdserver: request is too large|ResourceExhausted .* larger than max")
 _OUT_OF_SPACE = re.compile("etcdserver: mvcc: database space exceeded")
+_TWO_BUDGETS = "more than one PodDisruptionBudget"
+
+_MISSING_RIGHT = re.compile(r' cannot (\w+) resource "([^"/]+)(/[^"]+)?" in API group "([^"]*)"')
 
 
 class ApiError(StandfastError):
@@ -69,6 +72,10 @@ class Unavailable(ApiError):
     """The server is unreachable, silent or overloaded: try later. A write may have landed all the same."""
 
     retry_after: float = 0.0
+
+
+class EvictionBlocked(ApiError):
+    """A disruption budget does not allow this eviction now: try again when more Pods are ready."""
 
 
 class Cause(msgspec.Struct):
@@ -145,7 +152,8 @@ class Refusal(msgspec.Struct):
             case 403 if "cannot set blockOwnerDeletion if" in self.message:
                 return Forbidden, f". Grant `update` on the `finalizers` of the owner's kind. {_OWNER_CHECKS}"
             case 403 if " cannot " in self.message:
-                return Forbidden, ". Grant that verb in a Role or ClusterRole bound to this user."
+                advice = ". Grant that verb in a Role or ClusterRole bound to this user."
+                return Forbidden, advice + _how_to_declare(self.message)
             case 403:
                 return Forbidden, ""
             case 404 if self.kind == "Status" and self.details.name:
@@ -161,6 +169,10 @@ class Refusal(msgspec.Struct):
                 )
             case 410:
                 return Expired, ""
+            case 429 if budgets := [c.message for c in self.details.causes if c.reason == "DisruptionBudget"]:
+                return EvictionBlocked, f" {budgets[0].rstrip('.')}."
+            case 500 if _TWO_BUDGETS in self.message:
+                return Invalid, " Change their selectors so that only one matches it."
             case 504 if "Too large resource version" in self.message:
                 return Expired, ""
             case 500 if self.is_too_large:
@@ -178,6 +190,19 @@ class Refusal(msgspec.Struct):
         return re.sub(
             r"(Invalid value|\bgot\b|[{&]).*", r"\1 [withheld]", self.message, count=1, flags=re.DOTALL
         )
+
+
+def _how_to_declare(message: str) -> str:
+    """For the rights that `standfast manifests` never derives by itself."""
+    if not (found := _MISSING_RIGHT.search(message)):
+        return ""
+    verb, plural, subresource, group = found.groups("")
+    if subresource in ("", "/status", "/finalizers") and verb != "deletecollection":
+        return ""
+    # A WebSocket starts as a GET, and from Kubernetes 1.35 on it also needs `create`.
+    verbs = '"get", "create"' if subresource in ("/exec", "/portforward") else f'"{verb}"'
+    resource = f"{plural}.{group}" if group else plural
+    return f' In an operator, declare permissions={{"{resource}{subresource}": [{verbs}]}}.'
 
 
 def refusal_of(error: BaseException) -> Refusal:

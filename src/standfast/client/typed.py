@@ -10,14 +10,17 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Se
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Self, overload
 
+from standfast.client import subresources
 from standfast.client.address import Collection, Key, key_for
 from standfast.client.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api, Page, WatchEvent
 from standfast.client.config.loading import load_config
+from standfast.client.deleting import check_extent, delete_options, evict
 from standfast.client.errors import Conflict, Expired, KindNotServed, NotFound, Unavailable
 from standfast.client.follow import Failed, ListBegins, ListEnds, Watching, follow, list_pages
 from standfast.client.http.transport import Transport
 from standfast.client.manifests import Manifest, as_given, for_apply, locate
 from standfast.client.patches import AmbiguousEdit, replay
+from standfast.client.pods.target import PodTarget
 from standfast.client.selectors import Labels, Selector
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.resource import Resource, kind_of
@@ -106,9 +109,29 @@ class Client:
     async def close(self) -> None:
         await self._api.transport.close()
 
-    async def get(self, kind: type[R], name: str, *, namespace: str | None = None) -> R:
-        """Raises `NotFound` for an absent object."""
-        return decode(kind, await self._api.get(*self._address(kind, name, namespace)))
+    @overload
+    async def get(
+        self,
+        kind: type[R],
+        name: str,
+        *,
+        namespace: str | None = None,
+        subresource: Literal["", "status"] = "",
+    ) -> R: ...
+    @overload
+    async def get(
+        self, kind: type[Resource], name: str, *, namespace: str | None = None, subresource: str
+    ) -> Any: ...
+    async def get(
+        self, kind: type[R], name: str, *, namespace: str | None = None, subresource: str = ""
+    ) -> R | Json:
+        """Raises `NotFound` for an absent object. A subresource other than `status` comes as a dict."""
+        if not subresource:
+            return decode(kind, await self._api.get(*self._address(kind, name, namespace)))
+        subresources.refuse_streams(subresource)
+        async with self._needing(kind_of(kind), subresource):
+            answer = await self._api.get(*self._address(kind, name, namespace), subresource)
+        return decode(kind, answer) if subresource == "status" else parse(answer)
 
     async def list(
         self,
@@ -141,10 +164,27 @@ class Client:
         return changes(self._api, kind, self._collection(kind, namespace, all_namespaces, labels, fields))
 
     @overload
-    async def create(self, obj: R, *, dry_run: bool = False) -> R: ...
+    async def create(
+        self, obj: R, *, subresource: str = "", of: type[Resource] | None = None, dry_run: bool = False
+    ) -> R: ...
     @overload
-    async def create(self, obj: Mapping[str, Any], *, dry_run: bool = False) -> Json: ...
-    async def create(self, obj: Manifest, *, dry_run: bool = False) -> Resource | Json:
+    async def create(
+        self,
+        obj: Mapping[str, Any],
+        *,
+        subresource: str = "",
+        of: type[Resource] | None = None,
+        dry_run: bool = False,
+    ) -> Json: ...
+    async def create(
+        self, obj: Manifest, *, subresource: str = "", of: type[Resource] | None = None, dry_run: bool = False
+    ) -> Resource | Json:
+        """With `subresource`, `obj` is sent to the object of its name, whose kind is `of`."""
+        if subresource or of:
+            kind, key, manifest = subresources.locate_parent(obj, subresource, of, self._namespace)
+            async with self._needing(kind, subresource):
+                answer = await self._api.post(kind, key, subresource, manifest, dry_run=dry_run)
+            return subresources.answer_to(obj, answer)
         kind, key, manifest = await locate(self._api, obj, self._namespace)
         return as_given(obj, await self._api.create(kind, key, manifest, dry_run=dry_run))
 
@@ -232,20 +272,58 @@ class Client:
         dry_run: bool = False,
     ) -> bool:
         """Takes a kind and a name, or an object, whose UID must then match. False if it was already gone."""
-        options: Json = {"propagationPolicy": propagation}
-        if grace_period is not None:
-            options["gracePeriodSeconds"] = grace_period
-        if isinstance(target, type):
-            kind, key = self._address(target, name, namespace)
-        else:
-            kind, key, manifest = await locate(self._api, target, namespace or self._namespace)
-            if uid := manifest["metadata"].get("uid"):
-                options["preconditions"] = {"uid": uid}
+        kind, key, uid = await self._target(target, name, namespace)
         try:
-            await self._api.delete(kind, key, options, dry_run=dry_run)
+            await self._api.delete(kind, key, delete_options(propagation, grace_period, uid), dry_run=dry_run)
         except NotFound:
             return False
         return True
+
+    async def delete_all(
+        self,
+        kind: type[Resource],
+        *,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: str = "",
+        everything: bool = False,
+        propagation: Literal["Background", "Foreground", "Orphan"] = "Background",
+        grace_period: int | None = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Deletes what matches in one namespace, and says how many. Give a selector, or `everything`."""
+        collection = self._collection(kind, namespace, False, labels, fields)
+        check_extent(collection, namespace, everything)
+        options = delete_options(propagation, grace_period)
+        return await self._api.delete_all(collection, options, dry_run=dry_run)
+
+    async def scale(
+        self,
+        target: type[Resource] | Manifest,
+        name: str = "",
+        replicas: int | None = None,
+        *,
+        namespace: str | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        """Takes a kind and a name, or an object, whose UID must then match. It does not wait for the Pods."""
+        if type(replicas) is not int or replicas < 0:
+            raise UsageError(f"scale needs replicas= as a whole number from 0 up, not {replicas!r}.")
+        kind, key, uid = await self._target(target, name, namespace)
+        patch = {"metadata": {"uid": uid} if uid else {}, "spec": {"replicas": replicas}}
+        async with self._needing(kind, "scale"):
+            await self._api.patch(kind, key, patch, subresource="scale", dry_run=dry_run)
+
+    async def evict(
+        self,
+        pod: str | Manifest,
+        *,
+        namespace: str | None = None,
+        grace_period: int | None = None,
+        dry_run: bool = False,
+    ) -> bool:
+        """Raises `EvictionBlocked` if a disruption budget forbids it. False if the Pod was already gone."""
+        return await evict(self._api, self._pod(pod, namespace), grace_period, dry_run)
 
     async def discover(self) -> builtins.list[Kind]:
         """Every kind that the server serves, in every version."""
@@ -264,6 +342,18 @@ class Client:
     def _address(self, cls: type[Resource], name: str, namespace: str | None) -> tuple[Kind, Key]:
         kind = kind_of(cls)
         return kind, key_for(kind, namespace or self._namespace, name)
+
+    async def _target(
+        self, target: type[Resource] | Manifest, name: str, namespace: str | None
+    ) -> tuple[Kind, Key, str]:
+        """With its UID, if it is an object that has one."""
+        if isinstance(target, type):
+            return *self._address(target, name, namespace), ""
+        kind, key, manifest = await locate(self._api, target, namespace or self._namespace)
+        return kind, key, manifest["metadata"].get("uid") or ""
+
+    def _pod(self, pod: str | Manifest, namespace: str | None) -> PodTarget:
+        return PodTarget.of(pod, namespace or self._namespace)
 
     def _collection(
         self, cls: type[Resource], namespace: str | None, everywhere: bool, labels: Labels | None, fields: str

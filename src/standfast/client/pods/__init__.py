@@ -1,0 +1,1 @@
+"""Reaching into Pods: commands, logs and forwarded ports."""
