@@ -17,6 +17,7 @@ from standfast.testing import ControlPlane
 from tests.harness.audit import Writes
 from tests.harness.fleet import Fleet
 from tests.harness.in_process import operating
+from tests.harness.on_node import NodeNamespace
 from tests.harness.proxy import FaultProxy
 from tests.harness.widgets import ClusterWidget, Widget
 
@@ -30,7 +31,7 @@ AUDIT_POLICY = {
     "rules": [{"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]}],
 }
 
-SERVER_FIXTURES = {"plane", "managed_plane"}
+SERVER_FIXTURES = {"plane", "managed_plane", "node_plane"}
 WORKERS = 3
 
 
@@ -110,6 +111,20 @@ def managed_plane():
     """A second control plane, for tests that need the garbage collector or the built-in workloads."""
     with ControlPlane(controller_manager=True) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def node_plane():
+    """A third, as `standfast cluster --node` gives it: Pods really run, with logs, exec and port forwards."""
+    with ControlPlane(node=True) as running:
+        yield running
+
+
+@pytest.fixture
+async def on_node(node_plane, namespace, tmp_path):
+    """A new namespace of `node_plane`, with an administrator's `client`. Its Pods end with the test."""
+    async with NodeNamespace(node_plane, namespace, tmp_path) as made:
+        yield made
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@ isolates nothing: a Pod can do whatever this user can.
 """
 
 import argparse
+import contextlib
 import hashlib
 import ipaddress
 import os
@@ -15,6 +16,8 @@ from standfast.kinds.base.kind import is_dns_subdomain
 from standfast.support.errors import UsageError, require_extra
 from standfast.support.logs import configure_logging, one_line
 from standfast.support.process import SIGNALS
+
+_API_SERVER = "kube-apiserver-kubelet-client"  # as kubeadm names it
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,6 +47,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--priority-grace", metavar="TABLE", help="instead of those two, as in 0=20s,1000=5s")
     group.add_argument("--no-logind", action="store_true", help="shut down on SIGTERM alone")
+    group = parser.add_argument_group(
+        "logs, exec and port forwards (with --name; off without the three files)"
+    )
+    group.add_argument(
+        "--tls-cert-file", metavar="FILE", type=Path, help="this node's certificate, for --node-ip"
+    )
+    group.add_argument("--tls-private-key-file", metavar="FILE", type=Path, help="its key")
+    group.add_argument(
+        "--client-ca-file",
+        metavar="FILE",
+        type=Path,
+        help="the authority of the API server's client certificate",
+    )
+    group.add_argument(
+        "--client-name", metavar="NAME", help=f"that one's common name (default: {_API_SERVER})"
+    )
+    group.add_argument("--kubelet-port", metavar="PORT", type=int, help="on --node-ip (default: a free one)")
     flags.add_cluster_flags(parser)
     flags.add_log_flags(parser)
 
@@ -57,6 +77,7 @@ def run(options: argparse.Namespace) -> int:
     from standfast.node.cluster.source import ClusterSource
     from standfast.node.folder.source import FolderSource
     from standfast.node.folder.watcher import PodFolder
+    from standfast.node.kubelet.server import KubeletSettings, mutual_tls
     from standfast.node.pods.admission import Identity
     from standfast.node.serving import serve
     from standfast.node.shutdown.plan import ShutdownPlan
@@ -65,6 +86,7 @@ def run(options: argparse.Namespace) -> int:
     from standfast.operator.probes import listen, parse_address
 
     _check_flags(options)
+    _check_kubelet_flags(options)
     if options.priority_grace is None:
         total = 30.0 if options.shutdown_grace is None else flags.duration(options, "shutdown-grace")
         critical = total / 3 if options.critical_grace is None else flags.duration(options, "critical-grace")
@@ -83,11 +105,20 @@ def run(options: argparse.Namespace) -> int:
         whose = f"{config.server} {options.name}"
     require_extra("node", "dbus_fast", "grpclib")
     configure_logging(options.log_level, options.log_format)
-    node = NodeSettings(options.name or socket.gethostname().lower(), options.node_ip, options.pod_addresses)
     shutdown = Shutdown(plan, uses_logind=not options.no_logind)
     state = StateFolder(options.state or _default_state(whose))
-    with listen(*parse_address(options.listen)) as listener, state:
-        uvloop.run(serve(source, node, shutdown, state, listener))
+    with contextlib.ExitStack() as stack:
+        listener, kubelet, port = stack.enter_context(listen(*parse_address(options.listen))), None, 0
+        if options.client_ca_file:
+            tls = mutual_tls(options.tls_cert_file, options.tls_private_key_file, options.client_ca_file)
+            secure = stack.enter_context(
+                listen(options.node_ip, options.kubelet_port or 0, flag="--kubelet-port")
+            )
+            kubelet = KubeletSettings(secure, tls, options.client_name or _API_SERVER)
+            port = secure.getsockname()[1]
+        name = options.name or socket.gethostname().lower()
+        node = NodeSettings(name, options.node_ip, options.pod_addresses, port)
+        uvloop.run(serve(source, node, shutdown, stack.enter_context(state), listener, kubelet))
     return 0
 
 
@@ -102,6 +133,26 @@ def _check_flags(options: argparse.Namespace) -> None:
         ipaddress.ip_address(options.node_ip)
     except ValueError:
         raise UsageError(f"--node-ip needs an IP address, not {options.node_ip!r}.") from None
+
+
+def _check_kubelet_flags(options: argparse.Namespace) -> None:
+    files = {
+        "--tls-cert-file": options.tls_cert_file,
+        "--tls-private-key-file": options.tls_private_key_file,
+        "--client-ca-file": options.client_ca_file,
+    }
+    if all(each is None for each in (*files.values(), options.client_name, options.kubelet_port)):
+        return
+    if options.pods:
+        raise UsageError("Logs, exec and port forwards are served to an API server. Use --name, not --pods.")
+    if missing := [flag for flag, path in files.items() if path is None]:
+        raise UsageError(f"To serve logs, exec and port forwards, also give {' and '.join(missing)}.")
+    if options.client_name == "":
+        raise UsageError(
+            "--client-name is empty. Give the common name of the API server's client certificate."
+        )
+    if not 0 <= (options.kubelet_port or 0) <= 65535:
+        raise UsageError(f"--kubelet-port needs a port from 0 to 65535, not {options.kubelet_port}.")
 
 
 def _print_verdicts(verdicts: list[tuple[bool, str]], folder: Path) -> int:

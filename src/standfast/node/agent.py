@@ -24,6 +24,7 @@ class NodeSettings:
     name: str
     address: str
     has_pod_addresses: bool = False
+    kubelet_port: int = 0  # none
 
     def address_of(self, pod: Pod) -> str:
         if pod.spec.host_network or not self.has_pod_addresses:

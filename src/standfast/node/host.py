@@ -16,7 +16,11 @@ from standfast.process import Supervisor
 
 
 class PodSource:
-    """A folder of manifests, or a cluster. The defaults are for a folder, which has no server to talk to."""
+    """A folder of manifests, or a cluster. A folder has no server to talk to, and a cluster no files."""
+
+    @property
+    def broken_manifests(self) -> int:
+        return 0
 
     async def read(self, namespace: str, kind: str, name: str) -> Mapping[str, bytes] | None:
         """The data of a Secret or ConfigMap."""

@@ -4,7 +4,7 @@ import asyncio
 import collections
 import logging
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 from aiohttp import web
@@ -16,7 +16,8 @@ from standfast.kinds.base.wire import plain, to_manifest
 from standfast.node.agent import Agent, NodeSettings
 from standfast.node.cluster.source import ClusterSource
 from standfast.node.folder.source import FolderSource
-from standfast.node.host import Host, Metrics
+from standfast.node.host import Host, Metrics, PodSource
+from standfast.node.kubelet.server import KubeletSettings, serve_kubelet
 from standfast.node.pods.admission import Identity
 from standfast.node.probes.network import NetworkProber
 from standfast.node.shutdown.trigger import Shutdown
@@ -36,6 +37,7 @@ async def serve(
     shutdown: Shutdown,
     state: StateFolder,
     listener: socket.socket,
+    kubelet: KubeletSettings | None,
 ) -> None:
     """Returns after a clean stop."""
 
@@ -58,14 +60,17 @@ async def serve(
     SIGNALS.handle(STOPPING, lambda _: loop.call_soon_threadsafe(on_signal))
     url, registry = url_of(listener), CollectorRegistry()
     log.info("Starting the node %s. Probes and metrics are on %s.", node.name, url, extra={"listen": url})
+    if kubelet:
+        log.info("The API server can ask for logs, exec and ports on %s.", url_of(kubelet.listener, "https"))
     try:
         with Supervisor() as supervisor:
             async with NetworkProber() as prober, asyncio.TaskGroup() as tasks:
                 host = Host(supervisor, prober, state, Identity.of_this_process(), Metrics(registry), source)
                 agent = Agent(host, node, tasks)
-                registry.register(_PodCounts(agent))
+                registry.register(_NodeMetrics(agent, source, problems))
                 probes = serve_probes(listener, problems, registry, [web.get("/pods", pods)])
-                await first_of(probes, source.run(agent), shutdown.run(agent))
+                routes = [serve_kubelet(kubelet, agent)] if kubelet else []
+                await first_of(probes, *routes, source.run(agent), shutdown.run(agent))
     except* StandfastError as errors:
         error: BaseException = errors
         while isinstance(error, BaseExceptionGroup):
@@ -74,9 +79,11 @@ async def serve(
     log.info("Stopped.")
 
 
-class _PodCounts(Collector):
-    def __init__(self, agent: Agent) -> None:
+class _NodeMetrics(Collector):
+    def __init__(self, agent: Agent, source: PodSource, problems: Callable[[], list[str]]) -> None:
         self._agent = agent
+        self._source = source
+        self._problems = problems
 
     def collect(self) -> Iterator[Metric]:
         counts = collections.Counter(worker.status.phase for worker in self._agent.pods.values())
@@ -84,6 +91,23 @@ class _PodCounts(Collector):
         for phase in ("Pending", "Running", "Succeeded", "Failed"):
             pods.add_metric([phase], counts[phase])
         yield pods
+        ready = GaugeMetricFamily(
+            "standfast_node_pod_ready", "1 for a Ready Pod.", labels=["namespace", "pod"]
+        )
+        # Of two namesakes, the newer one counts.
+        by_name = {
+            (each.pod.metadata.namespace, each.pod.metadata.name): each for each in self._agent.pods.values()
+        }
+        for labels, worker in by_name.items():
+            conditions = worker.status.conditions or ()
+            ready.add_metric(
+                labels, any((each.type, each.status) == ("Ready", "True") for each in conditions)
+            )
+        yield ready
+        yield GaugeMetricFamily("standfast_node_ready", "1 while /readyz passes.", not self._problems())
+        yield GaugeMetricFamily(
+            "standfast_node_broken_manifests", "Files that cannot be used.", self._source.broken_manifests
+        )
         yield GaugeMetricFamily(
             "standfast_node_shutting_down", "1 during a shutdown.", self._agent.is_shutting_down
         )

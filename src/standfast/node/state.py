@@ -18,7 +18,7 @@ from standfast.support.errors import StandfastError, UsageError
 log = logging.getLogger("standfast.node")
 
 _MARKER = "STANDFAST_NODE_STATE"
-_PROC = Path("/proc")
+PROC = Path("/proc")
 _KILL_TIMEOUT = 30.0
 _MOST_OLD_LOGS = 100
 
@@ -116,9 +116,9 @@ class StateFolder:
 
     def _leftovers(self, groups: Collection[str]) -> set[int]:
         marker, found = os.fsencode(f"{_MARKER}={self.path}"), set()
-        for process in _PROC.glob("[0-9]*"):
+        for process in PROC.glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                state, _, group, *_ = _stat(int(process.name))
+                state, _, group, *_ = process_stat(int(process.name))
                 if state != "Z" and (
                     group in groups or marker in (process / "environ").read_bytes().split(b"\0")
                 ):
@@ -126,10 +126,10 @@ class StateFolder:
         return found - {os.getpid()}
 
 
-def _stat(pid: int) -> list[str]:
+def process_stat(pid: int) -> list[str]:
     """The fields after the program's name, which may hold anything."""
-    return (_PROC / f"{pid}/stat").read_bytes().rpartition(b") ")[2].decode().split()
+    return (PROC / f"{pid}/stat").read_bytes().rpartition(b") ")[2].decode().split()
 
 
 def _birth_of(pid: int) -> str:
-    return f"{(_PROC / 'sys/kernel/random/boot_id').read_text().strip()} {_stat(pid)[19]}"
+    return f"{(PROC / 'sys/kernel/random/boot_id').read_text().strip()} {process_stat(pid)[19]}"

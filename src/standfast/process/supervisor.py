@@ -51,13 +51,16 @@ class Supervisor:
         die_by: float = math.inf,
         cwd: str | None = None,
         output: int | None = None,
+        stdin: int | None = None,
+        stderr: int | None = None,
         run_as: tuple[int, int, Sequence[int]] | None = None,
         is_brief: bool = False,
     ) -> ProcessGroup:
         """The program leads a session of its own, so Ctrl-C reaches only this process.
 
-        It shares our standard streams, unless it is given a descriptor for its `output`. `run_as` is a user,
-        a group and further groups. One that `is_brief` starts more cheaply, and is unguarded for a moment.
+        It shares our standard streams, unless it is given a descriptor for its `output`. Then `stderr` goes
+        there too and `stdin` is empty, unless they are given. `run_as` is a user, a group and further groups.
+        One that `is_brief` starts more cheaply, and is unguarded for a moment.
         """
         self._tell_warden("prune")  # also replaces a warden that has died
         line = self._warden.open_line()
@@ -72,9 +75,9 @@ class Supervisor:
                 command,
                 env=env,
                 cwd=cwd,
-                stdin=None if output is None else subprocess.DEVNULL,
+                stdin=subprocess.DEVNULL if stdin is None and output is not None else stdin,
                 stdout=output,
-                stderr=output,
+                stderr=output if stderr is None else stderr,
                 user=user,
                 group=user_group,
                 extra_groups=more_groups,

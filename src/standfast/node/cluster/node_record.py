@@ -139,6 +139,7 @@ class NodeRecord:
             "capacity": capacity,
             "allocatable": capacity,
             "addresses": addresses,
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": self._agent.node.kubelet_port}},
             "nodeInfo": info,
         }
 

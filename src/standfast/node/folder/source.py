@@ -24,6 +24,10 @@ class FolderSource(PodSource):
         self._folder = folder
         self._logged: Mapping[str, str] = {}
 
+    @property
+    def broken_manifests(self) -> int:
+        return len(self._folder.problems)
+
     async def run(self, agent: Agent) -> None:
         while True:
             self._folder.scan()

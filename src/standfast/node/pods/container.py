@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import math
-import signal
 from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -81,7 +80,7 @@ class ContainerWorker:
         self._status = _carried_over(pod, spec)
         self._variables: dict[str, str] | None = None
         self._credentials: dict[str, str] | None = None
-        self._log = LogFile(host.state.logs_of(pod) / f"{spec.name}.log")
+        self.log = LogFile(host.state.logs_of(pod) / f"{spec.name}.log", pod.metadata.uid)
 
     @property
     def status(self) -> ContainerStatus:
@@ -89,6 +88,14 @@ class ContainerWorker:
         started = run is not None and run.is_past_post_start and run.probes.has_started
         ready = run is not None and started and run.probes.is_ready and not run.is_ending
         return replace(self._status, started=started, ready=ready)
+
+    @property
+    def actions(self) -> Actions | None:
+        """While it runs."""
+        return self._run.actions if self._run else None
+
+    def is_in_run(self, restart_count: int) -> bool:
+        return self._run is not None and self._status.restart_count == restart_count
 
     def spare(self, is_spared: bool) -> None:
         if self._run:
@@ -158,7 +165,9 @@ class ContainerWorker:
         self._enter(ContainerState(running=ContainerStateRunning(started_at=started_at)), quietly=True)
         with contextlib.ExitStack() as run:
             try:
-                output = run.enter_context(draining(self._log.write))
+                run.callback(self.log.changed.notify)
+                write = functools.partial(self.log.write, self._status.restart_count or 0)
+                output = run.enter_context(draining(write))
                 actions = Actions(self._host, self._pod, self.spec, variables, output)
                 group = actions.start_program()
             except (StandfastError, OSError) as error:
@@ -167,12 +176,14 @@ class ContainerWorker:
                     exit_code=_NOT_STARTED, reason="StartError", message=as_message(error, 1024)
                 )
             else:
-                run.callback(group.signal_all, signal.SIGKILL)  # a fault of the agent's leaves no process
+                run.callback(actions.kill_all)  # a fault of the agent's leaves no process
                 self._run = ContainerRun(self._host, self._worker, self.spec, actions)
                 self._worker.refresh()
-                with self._host.state.recording(group.pid):
-                    status = await self._run.see_through(group, lambda: self.stop_by())
-                self._run = None
+                try:
+                    with self._host.state.recording(group.pid):
+                        status = await self._run.see_through(group, lambda: self.stop_by())
+                finally:
+                    self._run = None
                 if status and not self._is_stopped():
                     self._worker.warn("Exited", f"{self.spec.name} {describe_exit(status)}.")
                 code = status if status >= 0 else 128 - status

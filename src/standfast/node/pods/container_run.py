@@ -37,7 +37,7 @@ class ContainerRun:
         self._worker = worker
         self._spec = spec
         self._lifecycle = spec.lifecycle or Lifecycle()
-        self._actions = actions
+        self.actions = actions
         self._condemned_by = math.inf
 
     async def see_through(self, group: ProcessGroup, stop_by: Callable[[], float]) -> int:
@@ -55,12 +55,12 @@ class ContainerRun:
             await group.stop(deadline, signal.Signals[self._lifecycle.stop_signal or "SIGTERM"])
         else:
             await group.stop(clock.now, signal.SIGKILL)  # as in a container, the rest end with the program
-        await self._actions.end_hooks()
+        await self.actions.end_all()
         return group.status or 0
 
     async def _tend(self) -> None:
         if self._lifecycle.post_start:
-            outcome = await self._actions.hook(self._lifecycle.post_start)
+            outcome = await self.actions.hook(self._lifecycle.post_start)
             if outcome.result is not Result.SUCCESS:
                 self._condemn("FailedPostStartHook", f"Its postStart hook failed: {outcome.message}", None)
                 return
@@ -78,7 +78,7 @@ class ContainerRun:
             if state.due(kind) is None:
                 continue
             ticket = state.begin(kind, clock.now())
-            outcome = await self._actions.probe(probe)
+            outcome = await self.actions.probe(probe)
             passed, before = _PASSED[outcome.result], (state.has_started, state.is_ready)
             self._host.metrics.probes.labels(kind, _METRIC_LABELS[passed]).inc()
             state.report(kind, ticket, passed, clock.now())
@@ -97,7 +97,7 @@ class ContainerRun:
 
     async def _pre_stop(self) -> None:
         if self._lifecycle.pre_stop:
-            outcome = await self._actions.hook(self._lifecycle.pre_stop)
+            outcome = await self.actions.hook(self._lifecycle.pre_stop)
             if outcome.result is not Result.SUCCESS:
                 self._worker.warn("FailedPreStopHook", f"{self._spec.name}: {outcome.message}")
 

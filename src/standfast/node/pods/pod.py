@@ -39,6 +39,7 @@ class PodWorker:
             for each in pod.spec.init_containers or ()
         ]
         self._main = [ContainerWorker(host, self, each, policy) for each in pod.spec.containers]
+        self.containers = (*self._init, *self._main)
 
     @property
     def grace(self) -> float:
@@ -86,11 +87,11 @@ class PodWorker:
         self.refresh()
 
     def refresh(self) -> None:
-        for container in (*self._init, *self._main):
+        for container in self.containers:
             container.spare(self.is_spared)
         progress = self._progress
         progress.init, progress.main = (
-            [self._shown(each) for each in part] for part in (self._init, self._main)
+            [self.shown(each) for each in part] for part in (self._init, self._main)
         )
         self.status = status_of(self.pod, progress, self.status, timestamp())
         self.changed.notify()
@@ -139,7 +140,7 @@ class PodWorker:
         self._stop_began = clock.now()
         self._stop_by = min(self._stop_by, self._stop_began + self._stop_grace)
         sidecars = [each for each in self._init if each.policy == "Always"]
-        others = [each for each in (*self._init, *self._main) if each not in sidecars]
+        others = [each for each in self.containers if each not in sidecars]
         for turn in (others, *([each] for each in reversed(sidecars))):
             for container in turn:
                 container.stop_by = lambda: self._stop_by
@@ -168,7 +169,7 @@ class PodWorker:
         tasks.create_task(container.live())
         self.refresh()
 
-    def _shown(self, container: ContainerWorker) -> ContainerStatus:
+    def shown(self, container: ContainerWorker) -> ContainerStatus:
         status = container.status
         if self.is_over and self.verdict and status.state and status.state.waiting:
             status = replace(status, state=waiting(self.verdict.reason))  # kubectl shows this reason

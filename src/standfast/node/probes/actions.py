@@ -6,7 +6,8 @@ import errno
 import os
 import pwd
 import signal
-from collections.abc import Mapping, Sequence
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
 
 from standfast.kinds.core_v1 import Container, LifecycleHandler, Pod, Probe
 from standfast.node.host import Host
@@ -34,7 +35,7 @@ class Actions:
         self._variables = variables
         self._output = output
         self._identity = run_as(pod, container, host.identity)
-        self._hooks: list[ProcessGroup] = []
+        self._groups: list[ProcessGroup] = []
         pod_ip, host_ip = pod.status.pod_ip or "", pod.status.host_ip or ""
         # A program that knows nothing of its Pod's own address listens on the host's.
         self._addresses = list(dict.fromkeys([pod_ip, host_ip]))
@@ -47,9 +48,28 @@ class Actions:
             **host.state.marker,
         }
 
+    @property
+    def sessions(self) -> list[int]:
+        """Those of the program, its hooks and its execs."""
+        return [group.pid for group in self._groups if not group.is_gone]
+
     def start_program(self) -> ProcessGroup:
         words = [*(self._container.command or ()), *(self._container.args or ())]
-        return self._start([expand(word, self._variables) for word in words], self._output)
+        return self._keep(self._start([expand(word, self._variables) for word in words], self._output))
+
+    @contextlib.contextmanager
+    def executing(
+        self, command: Sequence[str], stdin: int | None, stdout: int | None, stderr: int | None
+    ) -> Iterator[ProcessGroup]:
+        """If the command itself outlasts the block, its whole group is killed."""
+        stdout, stderr = (subprocess.DEVNULL if each is None else each for each in (stdout, stderr))
+        group = self._keep(self._start(command, stdout, stdin=stdin, stderr=stderr))
+        try:
+            with self._host.state.recording(group.pid):
+                yield group
+        finally:
+            if group.status is None:
+                group.signal_all(signal.SIGKILL)
 
     async def probe(self, probe: Probe) -> Outcome:
         prober, timeout = self._host.prober, probe.timeout_seconds or 1
@@ -75,15 +95,24 @@ class Actions:
         if not (hook.exec and hook.exec.command):
             return Outcome(Result.FAILURE, "a hook needs exec, httpGet or sleep")
         try:
-            self._hooks.append(group := self._start(hook.exec.command, self._output))
+            group = self._keep(self._start(hook.exec.command, self._output))
         except (UsageError, OSError) as error:
             return Outcome(Result.FAILURE, str(error))
         return _outcome(await group.exited(), b"")
 
-    async def end_hooks(self) -> None:
-        """What a hook left running lasts as long as its container."""
-        for group in self._hooks:
-            await group.stop(clock.now, signal.SIGKILL)
+    async def end_all(self) -> None:
+        """What a hook or an exec left running lasts as long as its container."""
+        while left := [group for group in self._groups if not group.is_gone]:
+            self.kill_all()
+            await left[0].stop(clock.now, signal.SIGKILL)
+
+    def kill_all(self) -> None:
+        for group in self._groups:
+            group.signal_all(signal.SIGKILL)
+
+    def _keep(self, group: ProcessGroup) -> ProcessGroup:
+        self._groups = [*(each for each in self._groups if not each.is_gone), group]
+        return group
 
     async def _exec_probe(self, command: Sequence[str], timeout: float) -> Outcome:
         said = bytearray()
@@ -109,12 +138,22 @@ class Actions:
             else _outcome(status, said)
         )
 
-    def _start(self, command: Sequence[str], output: int, *, is_brief: bool = False) -> ProcessGroup:
+    def _start(
+        self,
+        command: Sequence[str],
+        output: int,
+        *,
+        stdin: int | None = None,
+        stderr: int | None = None,
+        is_brief: bool = False,
+    ) -> ProcessGroup:
         return self._host.supervisor.start(
             command,
             env=self._environment,
             cwd=self._container.working_dir or "/",
             output=output,
+            stdin=stdin,
+            stderr=stderr,
             run_as=self._identity,
             is_brief=is_brief,
         )

@@ -280,9 +280,18 @@ class ControlPlane:
         flags = _flags.apiserver(
             self._require_running(), self._port, controller_manager=self._with_controller_manager
         )
+        if self._with_node:
+            flags += _flags.apiserver_to_node(self._require_running(), self._usage_of("kube-apiserver"))
         apiserver = self._launch("kube-apiserver", [*flags, *self._extra_apiserver_flags])
         self._await(apiserver, self._probe("/readyz"))
         self._await(apiserver, self._probe("/api/v1/namespaces/default"))
+
+    def _usage_of(self, name: str) -> str:
+        usage = self._folder.path / f"{name}.help"
+        if not usage.exists():
+            with ChildProcess([self.binary(name), "--help"], stdout=usage, stderr=usage) as process:
+                process.wait(_START_TIMEOUT)
+        return usage.read_text(errors="replace")
 
     def _launch(self, name: str, flags: Sequence[str]) -> Component:
         component = Component(name, [self.binary(name), *flags], self._folder)

@@ -11,6 +11,7 @@ from standfast.support.redaction import note_secret
 _ADMIN = "admin"
 _ADMIN_GROUP = "system:masters"
 _CONTEXT = "standfast"
+KUBELET_CLIENT = "kube-apiserver-kubelet-client"
 
 
 class Credentials:
@@ -33,6 +34,12 @@ class Credentials:
         certificate, key = authority.issue_for_client(_ADMIN, _ADMIN_GROUP)
         self.admin_certificate = _write_private(folder / "admin.crt", certificate)
         self.admin_key = _write_private(folder / "admin.key", key)
+        certificate, key = authority.issue_for_loopback_server()
+        self.node_certificate = _write_private(folder / "node.crt", certificate)
+        self.node_key = _write_private(folder / "node.key", key)
+        certificate, key = authority.issue_for_client(KUBELET_CLIENT, "standfast")  # a group with no rights
+        self.kubelet_client_certificate = _write_private(folder / "kubelet-client.crt", certificate)
+        self.kubelet_client_key = _write_private(folder / "kubelet-client.key", key)
 
         self.kubeconfig = folder / "kubeconfig"
 

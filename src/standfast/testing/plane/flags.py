@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from standfast.support.errors import UsageError
-from standfast.testing.plane.credentials import Credentials
+from standfast.testing.plane.credentials import KUBELET_CLIENT, Credentials
 
 # Below the range from which the system hands out ports, so that no connection takes one meanwhile.
 _FIRST, _COUNT = 20000, 12000
@@ -18,6 +18,7 @@ LOOPBACK = "127.0.0.1"
 NODE = "local"
 NODE_GRACE = 30
 ETCD_DATA = "etcd"
+_TO_SPDY = "TranslateStreamCloseWebsocketRequests"
 
 # etcd has no authentication, so it gets no port, only sockets in the private folder. It wants their names
 # shaped as host:port. They are relative because a socket's path is limited to about 100 bytes.
@@ -73,6 +74,16 @@ def apiserver(credentials: Credentials, port: int, *, controller_manager: bool) 
     return flags
 
 
+def apiserver_to_node(credentials: Credentials, usage: str) -> list[str]:
+    """The node speaks no SPDY. `usage` is the server's `--help`, which lists the gates that can be set."""
+    return [
+        f"--kubelet-certificate-authority={credentials.ca_file}",
+        f"--kubelet-client-certificate={credentials.kubelet_client_certificate}",
+        f"--kubelet-client-key={credentials.kubelet_client_key}",
+        *([f"--feature-gates={_TO_SPDY}=false"] if f"{_TO_SPDY}=true|false" in usage else []),
+    ]
+
+
 def checked_extras(flags: Sequence[str]) -> list[str]:
     if isinstance(flags, str):
         raise UsageError("extra_apiserver_flags is a list of flags, such as ['--v=4'], not one string.")
@@ -114,6 +125,10 @@ def node(credentials: Credentials, state: Path) -> list[str]:
         f"--kubeconfig={credentials.kubeconfig}",
         f"--state={state}",
         f"--shutdown-grace={NODE_GRACE}",
+        f"--tls-cert-file={credentials.node_certificate}",
+        f"--tls-private-key-file={credentials.node_key}",
+        f"--client-ca-file={credentials.ca_file}",
+        f"--client-name={KUBELET_CLIENT}",
         "--no-taint",
         "--no-logind",
         *(["--pod-addresses"] if sys.platform == "linux" else []),  # macOS has only 127.0.0.1
