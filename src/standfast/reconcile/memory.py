@@ -17,6 +17,7 @@ class Applied(msgspec.Struct, frozen=True, gc=False):
     version: str  # of the child
     child_uid: str  # empty for an object that is not owned
     is_refused: bool = False  # and nothing of others' is to blame
+    rewritten_from: bytes = b""  # the digest that it was made from, if the server stored something else
 
 
 class IdleStatus(NamedTuple):
@@ -42,9 +43,15 @@ class Memory(msgspec.Struct):
     idle_status: IdleStatus | None = None
     failure: Failure | None = None
     differing_notes: dict[tuple[str, str], str | None] | None = None  # as the pass had them
+    created_once: tuple[str, ...] = ()
     last_logged: str = ""
 
     def __bool__(self) -> bool:
         return bool(
-            self.applied or self.idle_status or self.failure or self.differing_notes or self.last_logged
+            self.applied
+            or self.idle_status
+            or self.failure
+            or self.differing_notes
+            or self.created_once
+            or self.last_logged
         )

@@ -5,27 +5,34 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from standfast.cache.entry import Meta, meta_of
 from standfast.cache.view import Index
 from standfast.client.address import Key
-from standfast.client.errors import AlreadyExists, ApiError, Conflict, Invalid, NotFound
+from standfast.client.errors import AlreadyExists, ApiError, Conflict, Invalid, NotFound, Unavailable
 from standfast.client.events import Notice
 from standfast.client.manifests import Manifest, for_apply, locate
 from standfast.kinds.base.kind import Kind
+from standfast.kinds.base.resource import Resource, kind_of
 from standfast.kinds.base.wire import Json, parse
-from standfast.reconcile.children.applied import without_nulls
+from standfast.leadership.fence import LeadershipLost
+from standfast.reconcile.children.applied import is_applied, without_nulls
+from standfast.reconcile.children.created_once import CONDITION, CreatedOnce, label_of
+from standfast.reconcile.children.failures import combined
+from standfast.reconcile.children.recreate import delete_options, lingering, objection, refused
 from standfast.reconcile.children.update import ChildUpdate
 from standfast.reconcile.declaration import Declaration
-from standfast.reconcile.fields import owners_of
+from standfast.reconcile.fields import entries_of, owners_of, value_at
 from standfast.reconcile.made_by import MADE_BY, current_maker
 from standfast.reconcile.memory import Applied, Memory
-from standfast.reconcile.outcomes import NotReady, Stalled, Waiting
+from standfast.reconcile.outcomes import Immutable, NotReady, Stalled, Waiting
 from standfast.reconcile.own_writes import OwnWrites
 from standfast.reconcile.primary import Primary
 from standfast.reconcile.status_edit import StatusEdit
@@ -38,6 +45,7 @@ if TYPE_CHECKING:
 
 _APPLIES_IN_ONE_GO = 50  # those that send nothing would otherwise hold the event loop
 _ATTEMPTS = 8
+_RECORD = CONDITION.encode()
 # No object has this version. The server ignores it when creating, so it means "only if absent".
 _IF_ABSENT = {"resourceVersion": "1"}
 
@@ -81,6 +89,8 @@ class Children:
         self._primary = primary
         self._status = status
         self._notices = notices
+        self._keeps_ready = declared.keeps_ready
+        self._spared: set[tuple[str, str, str]] = set()
         self._failures: list[StandfastError] = []
         followers.file(primary.key, ())
         self._prepared = 0
@@ -97,7 +107,7 @@ class Children:
         while True:
             try:
                 return await self._apply_over(
-                    live, kind, key, body, owned=owned, adopt=adopt, dry_run=dry_run
+                    live, kind, key, body, owned=owned, adopt=adopt, recreate=recreate, dry_run=dry_run
                 )
             except Conflict:
                 attempts_left -= 1
@@ -113,26 +123,58 @@ class Children:
         for obj in objects:
             try:
                 applied.append((obj, await self.apply(obj, owned=owned, adopt=adopt)))
-            except (ApiError, NotReady) as error:
-                self._failures.append(error)
+            except LeadershipLost:
+                raise
+            except StandfastError as error:
+                self._failed(error)
+                self._spared.add(_identity(obj, self._owner))
         return applied
 
     def raise_failures(self, *, beside: NotReady | None = None) -> None:
-        """Raises what `apply_each` met, if anything. `beside` is what the handler raised after that."""
+        """Raises what `apply_each` and `prune` met, if anything. `beside` is what the handler raised."""
         if self._failures:
-            raise self._failures[0]
+            raise combined([*self._failures, *filter(None, [beside])])
+
+    def _failed(self, error: StandfastError) -> None:
+        self._log.debug("Going on after a failure: %s", error)
+        self._failures.append(error)
 
     async def create_once(self, obj: Manifest, *, owned: bool) -> bytes:
         kind, key, body = await self._prepare(obj, owned)
         self._followers.add(self._owner.key, (kind, key))  # the one that exists may be anybody's
-        if live := await self._current(kind, key, has_labels=False):  # it keeps those that it was made with
-            return live
-        try:
-            created = await self._tenure.api.create(kind, key, _stamped(body, None) if owned else body)
-        except AlreadyExists:
-            return await self._tenure.api.get(kind, key)
-        self._log.info("Created %s %s.", kind.name, key)
-        return created
+        record, label = self._created_once, label_of(kind, key, self._owner.namespace)
+        live = await self._current(kind, key, has_labels=False)  # it keeps those that it was made with
+        if live is None:
+            try:
+                created = await self._tenure.api.create(kind, key, _stamped(body, None) if owned else body)
+            except AlreadyExists:
+                live = await self._tenure.api.get(kind, key)
+            else:
+                was_made_before = label in record
+                record.note(label, is_new=True)
+                await self._report_creation(kind, key, is_again=was_made_before)
+                return created
+        if label in record or self._has_written(live):
+            record.note(label, is_new=False)
+        return live
+
+    @functools.cached_property
+    def _created_once(self) -> CreatedOnce:
+        edit = self._status if self._keeps_ready and not self._owner.deletion_timestamp else None
+        return CreatedOnce(self._memory, self._primary.status, self._owner.generation, edit)
+
+    def _has_written(self, child: bytes) -> bool:
+        return any(each.get("manager") == self._tenure.api.field_manager for each in entries_of(parse(child)))
+
+    async def _report_creation(self, kind: Kind, key: Key, *, is_again: bool) -> None:
+        if not is_again:
+            self._log.info("Created %s %s.", kind.name, key)
+            return
+        message = f"{kind.name} {key} was gone, and has been made again. What was generated for it is new."
+        self._log.warning("%s", message)
+        # At once: if this pass is cut short, no later one can tell.
+        notice = Notice("CreatedAgain", message, warning=True)
+        await self._tenure.events.post(self._owner_kind, self._owner.key, self._owner.uid, notice)
 
     async def prune(self, kinds: Iterable[Kind], skipped: Collection[str] = ()) -> bool:
         """Deletes what this operator made for this owner, and this pass did not ask for.
@@ -141,24 +183,45 @@ class Children:
         False where it has held back, because the owner is no longer as the pass saw it.
         """
         unwanted = [
-            (view.kind, key, child["metadata"])
+            (view.kind, meta_of(raw))
             for view in (self._tenure.cluster.related[kind] for kind in kinds)
             for key, entry in view.controlled_by(self._owner.uid)
-            if (view.kind.resource, key) not in self._wanted
-            and self._may_prune(child := parse(entry.raw), skipped)
+            if not self._is_wanted(view.kind, key) and self._may_prune(parse(raw := entry.raw), skipped)
         ]
-        if unwanted and not await self._primary.is_current(self._memory):
-            self._log.info("Pruning waits for the next pass, since this object has changed meanwhile.")
-            return False
-        for kind, key, metadata in unwanted:
-            # A retry could outlast an outage, and the check above with it. The next pass checks again.
-            once = dataclasses.replace(self._tenure.api, attempts=1)
-            # With the version, so that a child which has just been given away is spared.
-            unchanged = {name: metadata[name] for name in ("uid", "resourceVersion")}
-            with contextlib.suppress(NotFound, Conflict):  # its event brings another pass
-                await once.delete(kind, key, {"preconditions": unchanged})
-                self._log.info("Pruned %s %s.", kind.name, key)
+        is_checked = False
+        for kind, child in unwanted:
+            if not (is_checked := is_checked or await self._primary.is_current(self._memory)):
+                self._log.info("Pruning waits for the next pass, since this object has changed meanwhile.")
+                return False
+            try:
+                await self._delete(kind, child, {})
+            except (NotFound, Conflict):
+                continue  # its event brings another pass
+            except ApiError as error:  # one namespace that refuses must not hold back the others
+                self._failed(error)
+                is_checked = not isinstance(error, Unavailable)  # an outage may have outlasted the check
+            else:
+                self._log.info("Pruned %s %s.", kind.name, child.key)
+        if unwanted:
+            self._forget_created_once(
+                {label_of(kind, child.key, self._owner.namespace) for kind, child in unwanted}
+            )
         return True
+
+    async def _delete(self, kind: Kind, child: Meta, options: Json) -> None:
+        """Call it just after the owner was read live."""
+        # A retry could outlast an outage, and that check with it. The next pass checks again.
+        once = dataclasses.replace(self._tenure.api, attempts=1)
+        # With the version, so that a child which has just been given away is spared.
+        unchanged = {"uid": child.uid, "resourceVersion": child.resource_version}
+        await once.delete(kind, child.key, options | {"preconditions": unchanged})
+
+    def _is_wanted(self, kind: Kind, key: Key) -> bool:
+        return (kind.resource, key) in self._wanted or any(
+            (kind_name, namespace, key.name) in self._spared
+            for kind_name in (kind.name, "")
+            for namespace in (key.namespace, "")
+        )
 
     def _may_prune(self, child: Json, skipped: Collection[str]) -> bool:
         """Only if the owner reference is our doing: we may have written another's child's status."""
@@ -170,7 +233,23 @@ class Children:
         managers = [each.get("manager") for each in owners_of(child, [("metadata", "ownerReferences", at)])]
         return self._tenure.api.field_manager in managers and not metadata.get("deletionTimestamp")
 
+    def _forget_created_once(self, pruned: Collection[str]) -> None:
+        if not (self._memory.created_once or _RECORD in self._primary.raw):
+            return
+        related, owner = self._tenure.cluster.related, self._owner
+
+        @functools.cache
+        def existing() -> set[str]:
+            return {
+                label_of(view.kind, key, owner.namespace)
+                for view in related.values()
+                for key, _ in view.controlled_by(owner.uid)
+            }
+
+        self._created_once.forget_unasked(lambda label: label not in pruned and label in existing())
+
     def forget_unwanted(self) -> None:
+        self._forget_created_once(())
         if not (applied := self._memory.applied):
             return
         for kind, key in [child for child in applied if (child[0].resource, child[1]) not in self._wanted]:
@@ -238,7 +317,16 @@ class Children:
         return (controller := child.controller) is not None and controller.uid == self._owner.uid
 
     async def _apply_over(
-        self, live: _Live | None, kind: Kind, key: Key, body: Json, *, owned: bool, adopt: bool, dry_run: bool
+        self,
+        live: _Live | None,
+        kind: Kind,
+        key: Key,
+        body: Json,
+        *,
+        owned: bool,
+        adopt: bool,
+        recreate: bool,
+        dry_run: bool,
     ) -> bytes:
         """Each write carries what was checked as a precondition, so it cannot land on anything else."""
         last = self._memory.applied.get((kind, key))
@@ -254,6 +342,8 @@ class Children:
                 raise Waiting(
                     "OwnerChanged", f"{kind.name} {key} is not adopted for an outdated owner.", after=1
                 )
+        if recreate and owned and live and live.meta.deletion_timestamp:
+            raise lingering(kind, live.meta)
         digest = _digest(body)
 
         if live is None:
@@ -270,28 +360,51 @@ class Children:
                 return live.raw
             try:
                 answer = await update.send(is_owned=owned, may_repair=not is_as_before, dry_run=dry_run)
-            except Invalid:
+            except Invalid as error:
                 self._remember(kind, live.meta, digest, owned, is_refused=True)
+                if recreate and isinstance(error, Immutable):
+                    await self._make_way(kind, live, body, error, owned=owned)
+                    raise Conflict(
+                        f"Cannot make {kind.name} {key} again: it keeps coming back.", status=409
+                    ) from None
                 raise
         if dry_run:
             return answer
         self._remember(kind, meta := meta_of(answer), digest, owned)
+        if recreate and live is None and not is_applied(body, parse(answer), self._tenure.api.field_manager):
+            self._memory.applied[kind, key] = replace(self._memory.applied[kind, key], rewritten_from=digest)
         self._writes.applied(kind, meta.version)
         self._log.info("%s %s %s.", "Created" if live is None else "Applied", kind.name, key)
         return answer
 
+    async def _make_way(self, kind: Kind, live: _Live, body: Json, cause: Immutable, *, owned: bool) -> None:
+        """Deletes the child, or says why not. Nothing is noted: a pass that finds none makes one anyway."""
+        key = live.meta.key
+        if self._owner.deletion_timestamp:
+            raise refused(cause, "its owner is being deleted.")
+        if not owned:
+            raise refused(cause, "with owned=False it may be anybody's.")
+        if (last := self._memory.applied[kind, key]).rewritten_from == last.digest:
+            raise refused(cause, "it was made from this very object, and a webhook or the like changed it.")
+        if why := await objection(self._tenure.api, kind, key, body, parse(live.raw)):
+            raise refused(cause, why)
+        if not await self._primary.is_current(self._memory):
+            raise Waiting("OwnerChanged", f"{kind.name} {key} is not deleted for an outdated owner.", after=1)
+        with contextlib.suppress(NotFound):
+            await self._delete(kind, live.meta, delete_options(kind))
+            message = f"Deleted {kind.name} {key} to make it again, since an immutable field differs."
+            self._log.info("%s", message)
+            self._notices.append(Notice("Recreating", message, warning=False))
+
     def _remember(
         self, kind: Kind, child: Meta, digest: bytes, owned: bool, *, is_refused: bool = False
     ) -> None:
-        applied, target = self._memory.applied, (kind, child.key)
-        uid = (
-            child.uid
-            if owned and self._controls(child)
-            else applied[target].child_uid
-            if target in applied
-            else ""
+        last = self._memory.applied.get((kind, child.key))
+        uid = child.uid if owned and self._controls(child) else last.child_uid if last else ""
+        origin = last.rewritten_from if last and last.child_uid == child.uid else b""
+        self._memory.applied[kind, child.key] = Applied(
+            digest, child.resource_version, uid, is_refused, origin
         )
-        applied[target] = Applied(digest, child.resource_version, uid, is_refused)
 
     def _check_control(self, kind: Kind, child: Meta, adopt: bool) -> None:
         if child.controller is None and adopt:
@@ -313,6 +426,18 @@ class Children:
             "controller": True,
             "blockOwnerDeletion": True,
         }
+
+
+def _identity(obj: object, owner: Meta) -> tuple[str, str, str]:
+    """Kind, namespace and name, also of an object that cannot be sent. An empty one stands for any."""
+    if isinstance(obj, Resource):
+        return kind_of(type(obj)).name, obj.metadata.namespace, obj.metadata.name or owner.name
+    given = dict(obj) if isinstance(obj, Mapping) else {}
+    kind, namespace, name = (
+        each if isinstance(each := value_at(given, path), str) else ""
+        for path in (("kind",), ("metadata", "namespace"), ("metadata", "name"))
+    )
+    return kind, namespace, name or owner.name
 
 
 def _maker_of(child: Json) -> str | None:
