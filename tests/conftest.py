@@ -114,16 +114,25 @@ def managed_plane():
 
 
 @pytest.fixture(scope="session")
-def node_plane():
+def node_programs(tmp_path_factory):
+    """A folder at the front of the PATH of `node_plane`'s Pods."""
+    return tmp_path_factory.mktemp("programs")
+
+
+@pytest.fixture(scope="session")
+def node_plane(node_programs):
     """A third, as `standfast cluster --node` gives it: Pods really run, with logs, exec and port forwards."""
-    with ControlPlane(node=True) as running:
+    with contextlib.ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PATH", str(node_programs), prepend=os.pathsep)
+            running = stack.enter_context(ControlPlane(node=True))
         yield running
 
 
 @pytest.fixture
-async def on_node(node_plane, namespace, tmp_path):
+async def on_node(node_plane, node_programs, namespace, tmp_path):
     """A new namespace of `node_plane`, with an administrator's `client`. Its Pods end with the test."""
-    async with NodeNamespace(node_plane, namespace, tmp_path) as made:
+    async with NodeNamespace(node_plane, node_programs, namespace, tmp_path) as made:
         yield made
 
 

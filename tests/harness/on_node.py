@@ -14,10 +14,11 @@ def shell(script, name="main", **more):
 
 
 class NodeNamespace:
-    def __init__(self, plane, namespace, folder):
+    def __init__(self, plane, programs, namespace, folder):
         self.plane = plane
         self.namespace = namespace
         self.client = Client(plane.kubeconfig, namespace=namespace, field_manager="by-hand")
+        self._programs = programs
         self._folder = folder
         self._stack = contextlib.AsyncExitStack()
 
@@ -33,6 +34,12 @@ class NodeNamespace:
         async with self._stack:
             await self.kubectl("delete", "namespace", self.namespace, "--wait=false")
             await self.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")
+
+    def provide(self, program, name=None):
+        """Puts it on the Pods' PATH for this test, as an image would."""
+        link = self._programs / (name or program.name)
+        link.symlink_to(program)
+        self._stack.callback(link.unlink)
 
     async def start(self, name, *containers, until=lambda pod: pod.status.phase != "Pending", **spec):
         """Makes a Pod, and gives it once it has started. A string is a shell script."""

@@ -5,8 +5,10 @@ import contextlib
 import json
 import os
 import re
+import signal
 import socket
 import ssl
+import subprocess
 import sys
 
 import aiohttp
@@ -14,6 +16,7 @@ import pytest
 
 from standfast.kinds.core_v1 import Node, Pod
 from standfast.support.certificates import Authority
+from standfast.testing.plane.binaries import tool
 from standfast.testing.plane.flags import unused_port
 from standfast.testing.replica import eventually
 from tests.harness.on_node import shell
@@ -153,6 +156,37 @@ async def test_an_exec_ends_with_its_client_or_its_container(on_node):
     await asyncio.gather(*map(gone, [background, *pids]))
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+async def test_an_exec_ends_with_the_agent_and_the_next_agent_has_the_log(on_node, fleet, namespace, number):
+    def start_agent(*flags):
+        words = ["node", "--name", namespace, "--state", fleet.folder / "state", "--no-logind", *flags]
+        return fleet.spawn("agent", words, kubeconfig=on_node.plane.kubeconfig)
+
+    folder = on_node.plane.ca_file.parent
+    flags = [f"--tls-cert-file={folder}/node.crt", f"--tls-private-key-file={folder}/node.key"]
+    flags.append(f"--client-ca-file={folder}/ca.crt")
+    agent = start_agent(*flags)
+    await agent.becomes_ready()
+    await on_node.start("web", f"echo $$; {IDLE}", nodeName=namespace)
+    kubectl, pids = await start_exec(on_node, "web")
+    follower = await on_node.spawn_kubectl("logs", "web", "--follow")
+    first = await follower.stdout.readline()
+    agent.send_signal(number)
+    await agent.ends()
+    await asyncio.gather(*map(gone, pids), follower.wait())
+    await kubectl.wait()
+    assert "Traceback" not in agent.output
+
+    if number == signal.SIGTERM:
+        assert (kubectl.returncode, follower.returncode) == (137, 0)
+        await start_agent().becomes_ready()  # with no routes, and so with no port to show
+        assert not (await on_node.client.get(Node, namespace)).status.daemon_endpoints.kubelet_endpoint.port
+    else:
+        start_agent(*flags)
+        await on_node.until("web", lambda pod: pod.status.container_statuses[0].restart_count)
+        assert await logs(on_node, "web", "--previous") == first.decode()
+
+
 async def test_output_waits_for_a_slow_reader(on_node, tmp_path):
     await on_node.start("web", IDLE)
     size, written = 100 << 20, []
@@ -226,3 +260,32 @@ async def test_only_the_api_servers_certificate_is_answered(on_node, tmp_path):
     for pair in (None, tmp_path / "forged", folder / "node"):
         with pytest.raises(aiohttp.ClientConnectionError):
             await ask(pair)
+
+
+async def test_a_pod_runs_an_installed_tool(on_node, tmp_path):
+    for program in ("redis-server", "redis-cli"):
+        on_node.provide(await asyncio.to_thread(tool, program, package="redis-server", version="8.8"))
+    ping = "redis-cli -h $STANDFAST_POD_IP ping"
+    probe = {"exec": {"command": ["sh", "-c", ping]}}
+    redis = shell(
+        "exec redis-server --bind $STANDFAST_POD_IP", workingDir=str(tmp_path), readinessProbe=probe
+    )
+    await on_node.start(
+        "redis", redis, until=lambda pod: any(each.ready for each in pod.status.container_statuses or ())
+    )
+    assert (await on_node.kubectl("exec", "redis", "--", "sh", "-c", ping)).stdout == b"PONG\n"
+    assert "version=8.8." in await logs(on_node, "redis")
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ("--name n --tls-cert-file c --tls-private-key-file k", "also give --client-ca-file"),
+        ("--name n --kubelet-port 0", "also give --tls-cert-file"),
+        ("--pods . --client-ca-file c", "Use --name, not --pods"),
+    ],
+)
+def test_half_a_configuration_is_refused(flags, said, tmp_path):
+    command = [sys.executable, "-m", "standfast", "node", "--kubeconfig=absent", *flags.split()]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=30)
+    assert (done.returncode, said in done.stderr) == (2, True)

@@ -162,6 +162,12 @@ async def test_a_bad_edit_leaves_the_pod_and_a_good_one_replaces_it(node, fleet)
         )
     )
     await node.agent.logs("volumeMounts")
+    metrics = (await node.agent.fetch("/metrics"))[1].splitlines()
+    assert {
+        "standfast_node_broken_manifests 2.0",
+        "standfast_node_ready 1.0",
+        'standfast_node_pod_ready{namespace="default",pod="web"} 1.0',
+    } <= set(metrics)
     node.put(pod(node.service("other")))
     await fleet.notes("other", "started")
     assert (is_alive(first["pid"]), fleet.journal("web", "SIGTERM")) == (True, [])

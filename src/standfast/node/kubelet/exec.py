@@ -22,8 +22,8 @@ _PARAMETERS = {_STDIN: "input", _STDOUT: "output", _STDERR: "error"}
 _LARGEST_PIPE = 1 << 20
 
 _NO_SPDY = (
-    f"A standfast node serves exec by WebSocket ({V5} or {V4}), not by SPDY. Use kubectl 1.30 or later. "
-    "Before Kubernetes 1.36, give the API server --feature-gates=TranslateStreamCloseWebsocketRequests=false."
+    f"A standfast node serves exec by WebSocket ({V5} or {V4}), not by SPDY. Use kubectl 1.30 or later, "
+    "and give the API server --feature-gates=TranslateStreamCloseWebsocketRequests=false."
 )
 _NO_TERMINAL = "A standfast node gives a command no terminal. Leave out -t."
 

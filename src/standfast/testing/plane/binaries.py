@@ -1,4 +1,4 @@
-"""Finds the programs of a control plane: in the user's own folder, else in the cache."""
+"""Finds the programs of a control plane, and tools for tests: in the user's own folder, else in the cache."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from standfast.support.errors import StandfastError, UsageError
-from standfast.testing.plane.install import PROGRAMS, install
+from standfast.testing.plane.install import PROGRAMS, Bundle, install
 
 DEFAULT_VERSION = "1.34.3"
 _VERSION = re.compile(r"v?([0-9]{1,3}\.[0-9]{1,3}(?:\.[0-9]{1,3})?)")
@@ -27,20 +27,34 @@ class Binaries:
         """The folder that holds all of these programs, installing them if need be."""
         if unknown := [name for name in names if name not in PROGRAMS]:
             raise UsageError(f"The control plane has no {unknown[0]!r}. It has: {', '.join(PROGRAMS)}.")
-        if self._users_folder is not None:
-            if missing := _missing(self._users_folder, names):
-                raise UsageError(
-                    f"STANDFAST_BINARIES names {self._users_folder}, which has no executable {missing}. "
-                    "Add what is missing, or unset STANDFAST_BINARIES to have standfast install its own."
-                )
-            return self._users_folder
+        return _folder_with(names, Bundle.kubernetes(self._version), self._users_folder)
 
-        prefix = _cache_folder() / f"kubernetes-{self._version}-{sys.platform}-{os.uname().machine}"
-        if not os.path.isdir(prefix):  # noqa: PTH112 (Path.is_dir raises where a folder is unreadable)
-            install(self._version, prefix)
-        if missing := _missing(prefix / "bin", names):
-            raise StandfastError(f"{prefix} has no executable {missing}. Remove that folder to install anew.")
-        return prefix / "bin"
+
+def tool(program: str, *, package: str = "", version: str = "") -> Path:
+    """A program of another conda-forge package, by default its namesake. It is installed on first use.
+
+    `version` is a prefix such as "8.2". It stays at the release that was first installed.
+    """
+    bundle = Bundle.package(package or program, version, program)
+    return _folder_with([program], bundle, _path_setting("STANDFAST_BINARIES")) / program
+
+
+def _folder_with(names: Sequence[str], bundle: Bundle, users_folder: Path | None) -> Path:
+    if users_folder is not None:
+        if missing := _missing(users_folder, names):
+            raise UsageError(
+                f"STANDFAST_BINARIES names {users_folder}, which has no executable {missing}. "
+                "Add what is missing, or unset STANDFAST_BINARIES to have standfast install its own."
+            )
+        return users_folder
+
+    name = f"{bundle.name.lower()}-{bundle.version or 'any'}-{sys.platform}-{os.uname().machine}"
+    prefix = _cache_folder() / name
+    if not os.path.isdir(prefix):  # noqa: PTH112 (Path.is_dir raises where a folder is unreadable)
+        install(bundle, prefix)
+    if missing := _missing(prefix / "bin", names):
+        raise StandfastError(f"{prefix} has no executable {missing}. Remove that folder to install anew.")
+    return prefix / "bin"
 
 
 def _parse_version(text: object) -> str:

@@ -1,4 +1,6 @@
-"""A script that fetches conda-forge's packages: `download.py VERSION FOLDER` fills FOLDER/prefix.
+"""A script that fetches conda-forge's packages: `download.py VERSION FOLDER SPEC...` fills FOLDER/prefix.
+
+VERSION is the one that the first SPEC asks for.
 
 It reports on stdout, one JSON object to a line. It is a process of its own because rattler's threads can be
 neither interrupted nor unloaded, and so that the caller may already be running an event loop.
@@ -17,7 +19,6 @@ from rattler.install import InstallerReporter
 from rattler.networking.middleware import RetryMiddleware
 
 _CHANNEL = "conda-forge"
-_SERVER = "kubernetes-server"
 _UNUSED_DEPENDENCY = "kubernetes-node"  # the kubelet and its companions
 
 
@@ -43,15 +44,14 @@ class _Reporter(InstallerReporter):
         _report(received=sum(self._received), total=self._total)
 
 
-async def _download(version: str, folder: Path) -> None:
+async def _download(version: str, folder: Path, specs: list[str]) -> None:
     client = Client([RetryMiddleware(2)])
     gateway = Gateway(cache_dir=folder / "index", client=client)
-    specs = [f"{_SERVER} {version}.*", f"kubernetes-client {version}.*", "etcd >=3.4.16,<4"]
     try:
         records = await solve([_CHANNEL], specs, gateway=gateway, virtual_packages=VirtualPackage.detect())
     except SolverError:
-        versions = await _available_versions(gateway)
-        if any(f"{available}.".startswith(f"{version}.") for available in versions):
+        versions = await _available_versions(gateway, specs[0].split()[0])
+        if any(not version or f"{available}.".startswith(f"{version}.") for available in versions):
             raise
         _report(versions=versions)
         return
@@ -67,8 +67,8 @@ async def _download(version: str, folder: Path) -> None:
     _report(done=True)
 
 
-async def _available_versions(gateway: Gateway) -> list[str]:
-    found = await gateway.query([_CHANNEL], [Subdir.current()], [_SERVER], recursive=False)
+async def _available_versions(gateway: Gateway, package: str) -> list[str]:
+    found = await gateway.query([_CHANNEL], [Subdir.current()], [package], recursive=False)
     versions = sorted(record.version for records in found for record in records)
     return list(dict.fromkeys(str(version) for version in versions))
 
@@ -82,7 +82,7 @@ def _one_line(error: Exception) -> str:
 
 if __name__ == "__main__":
     try:
-        asyncio.run(_download(sys.argv[1], Path(sys.argv[2])))
+        asyncio.run(_download(sys.argv[1], Path(sys.argv[2]), sys.argv[3:]))
     except Exception as error:
         _report(failure=_one_line(error))
         sys.exit(1)
