@@ -7,8 +7,8 @@ import pytest
 PUBLIC = {
     "standfast": "Admission Client Context Denied LeadershipLost Model Operator Ref Resource RunningOperator "
     "Stalled StandfastError Status TaskContext Waiting lead metadata_only uncached",
-    "standfast.client": "AlreadyExists ApiError Change Client Conflict EvictionBlocked Forbidden Invalid "
-    "KindNotServed NotFound Unavailable tls_context",
+    "standfast.client": "AlreadyExists ApiError Change Client CommandFailed Conflict EvictionBlocked "
+    "ExecResult Forbidden Invalid KindNotServed NotFound PortForward Unavailable tls_context",
     "standfast.controllers.etcd": "EtcdMembership operator",
     "standfast.controllers.templates": "ClusterTemplateConfig TemplateConfig operator_for",
     "standfast.kinds": "Condition InvalidObject Model ObjectMeta OwnerReference Resource Status "

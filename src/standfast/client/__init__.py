@@ -12,6 +12,8 @@ from standfast.client.errors import (
     NotFound,
     Unavailable,
 )
+from standfast.client.pods.commands import CommandFailed, ExecResult
+from standfast.client.pods.forward import PortForward
 from standfast.client.typed import Change, Client
 
 __all__ = [
@@ -19,12 +21,15 @@ __all__ = [
     "ApiError",
     "Change",
     "Client",
+    "CommandFailed",
     "Conflict",
     "EvictionBlocked",
+    "ExecResult",
     "Forbidden",
     "Invalid",
     "KindNotServed",
     "NotFound",
+    "PortForward",
     "Unavailable",
     "tls_context",
 ]

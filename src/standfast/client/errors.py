@@ -17,6 +17,7 @@ _OWNER_CHECKS = (
 _STORAGE_TROUBLE = re.compile(
     "etcd|rpc error|timed? ?out|deadline|cancel|connection|could not be completed", re.IGNORECASE
 )
+_NOT_PASSED_ON = re.compile("calling webhook|error dialing backend")
 
 # The server reports these as internal errors, though no retry can help and nothing was stored.
 _MISFIT = re.compile(
@@ -78,6 +79,14 @@ class EvictionBlocked(ApiError):
     """A disruption budget does not allow this eviction now: try again when more Pods are ready."""
 
 
+class ProtocolRefused(Unavailable):
+    """The far side of a WebSocket does not speak the protocol that was offered."""
+
+
+class Dropped(Exception):
+    """A connection to a Pod ended badly. Whoever used it says what that means."""
+
+
 class Cause(msgspec.Struct):
     """One of the faults that validation found."""
 
@@ -117,8 +126,8 @@ class Refusal(msgspec.Struct):
             return self.code >= 300
         if self.is_too_large or _OUT_OF_SPACE.search(self.message):
             return True
-        before_storage = "calling webhook" in self.message or not _STORAGE_TROUBLE.search(self.message)
-        return self.kind == "Status" and self.code in (500, 503) and before_storage
+        before_storage = _NOT_PASSED_ON.search(self.message) or not _STORAGE_TROUBLE.search(self.message)
+        return self.kind == "Status" and self.code in (500, 503) and bool(before_storage)
 
     @property
     def is_too_large(self) -> bool:

@@ -6,7 +6,7 @@ import builtins
 import contextlib
 import logging
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Self, overload
 
@@ -20,6 +20,11 @@ from standfast.client.follow import Failed, ListBegins, ListEnds, Watching, foll
 from standfast.client.http.transport import Transport
 from standfast.client.manifests import Manifest, as_given, for_apply, locate
 from standfast.client.patches import AmbiguousEdit, replay
+from standfast.client.pods.access import OUTPUT_LIMIT, PodAccess
+from standfast.client.pods.commands import Command, ExecResult
+from standfast.client.pods.exec import run_command
+from standfast.client.pods.forward import PortForward, forwarding
+from standfast.client.pods.logs import Since, follow_log, log_query, read_log
 from standfast.client.pods.target import PodTarget
 from standfast.client.selectors import Labels, Selector
 from standfast.kinds.base.kind import Kind
@@ -325,6 +330,75 @@ class Client:
         """Raises `EvictionBlocked` if a disruption budget forbids it. False if the Pod was already gone."""
         return await evict(self._api, self._pod(pod, namespace), grace_period, dry_run)
 
+    async def exec(
+        self,
+        pod: str | Manifest,
+        command: Sequence[str],
+        *,
+        namespace: str | None = None,
+        container: str | None = None,
+        stdin: str | bytes | None = None,
+        check: bool = True,
+        timeout: float | None = None,
+        limit: int = OUTPUT_LIMIT,
+    ) -> ExecResult:
+        """Runs a command in a container, with no shell, and waits for its end. It is never sent twice.
+
+        With `check`, an exit status other than 0 raises `CommandFailed`. `limit` is in bytes of output.
+        """
+        job = Command.of(command, stdin, limit)
+        return await run_command(self._access(pod, namespace), job, container, check, timeout)
+
+    @overload
+    def logs(
+        self,
+        pod: str | Manifest,
+        *,
+        namespace: str | None = None,
+        container: str | None = None,
+        previous: bool = False,
+        tail: int | None = None,
+        since: Since | None = None,
+        timestamps: bool = False,
+        follow: Literal[False] = False,
+        limit: int = OUTPUT_LIMIT,
+    ) -> Coroutine[Any, Any, str]: ...
+    @overload
+    def logs(
+        self,
+        pod: str | Manifest,
+        *,
+        namespace: str | None = None,
+        container: str | None = None,
+        previous: bool = False,
+        tail: int | None = None,
+        since: Since | None = None,
+        timestamps: bool = False,
+        follow: Literal[True],
+    ) -> AsyncGenerator[str]: ...
+    def logs(
+        self,
+        pod: str | Manifest,
+        *,
+        namespace: str | None = None,
+        container: str | None = None,
+        previous: bool = False,
+        tail: int | None = None,
+        since: Since | None = None,
+        timestamps: bool = False,
+        follow: bool = False,
+        limit: int = OUTPUT_LIMIT,
+    ) -> Coroutine[Any, Any, str] | AsyncGenerator[str]:
+        """Await it for a container's log, of up to `limit` bytes. With `follow`, iterate over its lines."""
+        access, query = self._access(pod, namespace), log_query(previous, tail, since, timestamps)
+        return follow_log(access, container, query) if follow else read_log(access, container, query, limit)
+
+    def port_forward(
+        self, pod: str | Manifest, port: int, *, namespace: str | None = None, local_port: int = 0
+    ) -> contextlib.AbstractAsyncContextManager[PortForward]:
+        """Inside `async with`, each connection to the `host` and `port` that it gives leads to the Pod."""
+        return forwarding(self._access(pod, namespace), port, local_port)
+
     async def discover(self) -> builtins.list[Kind]:
         """Every kind that the server serves, in every version."""
         return await self._api.discovery.everything()
@@ -354,6 +428,9 @@ class Client:
 
     def _pod(self, pod: str | Manifest, namespace: str | None) -> PodTarget:
         return PodTarget.of(pod, namespace or self._namespace)
+
+    def _access(self, pod: str | Manifest, namespace: str | None) -> PodAccess:
+        return PodAccess(self._api, self._pod(pod, namespace))
 
     def _collection(
         self, cls: type[Resource], namespace: str | None, everywhere: bool, labels: Labels | None, fields: str

@@ -1,6 +1,8 @@
 """One HTTP/1.1 connection, for one request at a time. httptools parses the answers."""
 
 import asyncio
+import contextlib
+import socket
 import zlib
 from typing import cast
 
@@ -12,6 +14,8 @@ _MOST_UNREAD_BYTES = 256 * 1024
 _LARGE_REQUEST = 64 * 1024  # such a one may be refused before it is read, or even sent, to its end
 _ONE_TURN = 0.005  # long enough for either event loop to look at its sockets
 _KEPT_HEADERS = set(b"content-encoding content-length location retry-after transfer-encoding warning".split())
+_KEPT_HEADERS |= {b"sec-websocket-accept", b"sec-websocket-protocol"}
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 
 class BadAnswer(OSError):
@@ -26,7 +30,7 @@ class Connection(asyncio.Protocol):
         self.transport: asyncio.Transport
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self.status = 0
-        self.is_single_use = False
+        self.is_single_use = self.may_upgrade = False
         self.headers: AnswerHeaders = {}
         self._parser: HttpResponseParser | None = HttpResponseParser(self)
         self._failure: OSError | None = None
@@ -36,6 +40,7 @@ class Connection(asyncio.Protocol):
         self._unread_bytes = 0
         self._is_streamed = self._is_paused = self._is_request_large = False
         self._inflater: zlib._Decompress | None = None
+        self._successor: asyncio.Protocol | None = None
 
     @property
     def is_reusable(self) -> bool:
@@ -47,8 +52,40 @@ class Connection(asyncio.Protocol):
         self.status, self.headers, self._inflater = 0, {}, None
         self._is_complete, self._is_streamed = False, is_streamed
         self._is_request_large = len(request) > _LARGE_REQUEST
-        if self._failure is None:
-            self.transport.write(request)
+        self.write(request)
+
+    def write(self, data: bytes) -> None:
+        if self._failure is None and not self.transport.is_closing():
+            self.transport.write(data)
+
+    def hand_over(self, successor: asyncio.Protocol) -> None:
+        """After an upgrade: it gets all that has come since the answer's head, and all that follows."""
+        self._successor = successor
+        if early := self._take_unread():
+            successor.data_received(early)
+        if self.closed.done():
+            successor.connection_lost(None)
+
+    def pause(self) -> None:
+        if self._failure is None and not self._is_paused:
+            self._is_paused = True
+            # uvloop drops what its TLS holds when the socket ends, so the socket must rest as well.
+            if set_limits := getattr(self.transport, "set_read_buffer_limits", None):
+                set_limits(high=1, low=0)
+            self.transport.pause_reading()
+
+    def resume(self) -> None:
+        if self._is_paused and self._failure is None:
+            self.transport.resume_reading()
+        self._is_paused = False
+
+    def keep_alive(self) -> None:
+        """Has the system notice within a minute if a quiet connection has died."""
+        if self._failure is None and (opened := self.transport.get_extra_info("socket")):
+            with contextlib.suppress(OSError, AttributeError):  # not every system has these
+                opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+                for name, value in _KEEPALIVE.items():
+                    opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
     async def read_head(self, silence: float | None = None) -> None:
         """Returns once `status` and `headers` are there."""
@@ -80,9 +117,9 @@ class Connection(asyncio.Protocol):
 
     def _take_unread(self) -> bytes:
         piece = b"".join(self._unread)
-        if self._is_paused and self._failure is None:
-            self.transport.resume_reading()
-        self._unread, self._unread_bytes, self._is_paused = [], 0, False
+        if self._is_paused:
+            self.resume()
+        self._unread, self._unread_bytes = [], 0
         if self._inflater is None:
             return piece
         try:
@@ -120,11 +157,25 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._parser is None or self._failure:
             return
+        if self.status == 101:
+            (self._unread.append if self._successor is None else self._successor.data_received)(data)
+            return
         try:
             self._parser.feed_data(data)
-        except (HttpParserError, HttpParserUpgrade):
-            self.abort(BadAnswer("its answer is not HTTP/1.1"))
+        except (HttpParserError, HttpParserUpgrade) as error:
+            if isinstance(error, HttpParserUpgrade) and self.status == 101:
+                self._unread.append(data[error.args[0] :])
+            else:
+                self.abort(BadAnswer("its answer is not HTTP/1.1"))
         self._wake()
+
+    def pause_writing(self) -> None:
+        if self._successor is not None:
+            self._successor.pause_writing()
+
+    def resume_writing(self) -> None:
+        if self._successor is not None:
+            self._successor.resume_writing()
 
     def eof_received(self) -> None:
         self._keeps_alive = False
@@ -140,6 +191,8 @@ class Connection(asyncio.Protocol):
         self._wake()
         if not self.closed.done():
             self.closed.set_result(None)
+        if self._successor is not None:
+            self._successor.connection_lost(None)
 
     # Called by the parser.
 
@@ -153,7 +206,7 @@ class Connection(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         assert self._parser
-        if (status := self._parser.get_status_code()) < 200:
+        if (status := self._parser.get_status_code()) < 200 and not (status == 101 and self.may_upgrade):
             self.headers = {}  # an interim answer: the real one follows
             return
         is_refused_early = status >= 300 and self._is_request_large
@@ -164,10 +217,8 @@ class Connection(asyncio.Protocol):
             self._inflater = zlib.decompressobj(16 + zlib.MAX_WBITS)  # not earlier: no body is no damage
         self._unread.append(piece)
         self._unread_bytes += len(piece)
-        # A whole answer is never paused: uvloop drops what it holds when a paused TLS connection ends.
-        if self._is_streamed and self._unread_bytes > _MOST_UNREAD_BYTES and not self._is_paused:
-            self._is_paused = True
-            self.transport.pause_reading()
+        if self._is_streamed and self._unread_bytes > _MOST_UNREAD_BYTES:
+            self.pause()
 
     def on_message_complete(self) -> None:
         self._is_complete = self.status != 0  # an interim answer has set none

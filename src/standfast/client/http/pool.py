@@ -98,7 +98,7 @@ class ConnectionPool:
             connection.abort()
         raise ConnectionAbortedError("the client was closed")
 
-    async def pause(self, seconds: float) -> None:
+    async def pause(self, seconds: float | None) -> None:
         """Returns early once the pool is closed."""
         await self._closing.until(lambda: self.is_closed, seconds)
 

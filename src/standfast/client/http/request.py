@@ -1,6 +1,7 @@
 """One request, and the last check before a write leaves the process."""
 
 import functools
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
@@ -76,10 +77,16 @@ class Request(msgspec.Struct):
     attempts: int = 5  # 0 once the caller has been cancelled
     about_secret: bool = False
     in_flight: bool = False
+    upgrade: tuple[str, ...] = ()  # the headers that ask for a WebSocket
+    secret_query: str = ""  # encoded, and only beside `query`
+    withhold: Callable[[str], str] = str  # strikes it from what the server says
+    leaves_doubt: bool = True  # false where the request by itself changes nothing
 
     @property
     def target(self) -> str:
-        return f"{self.path}?{_encoded(tuple(self.query.items()))}" if self.query else self.path
+        if not self.query:
+            return self.path
+        return f"{self.path}?{_encoded(tuple(self.query.items()))}{self.secret_query}"
 
     def take_off(self) -> None:
         """Asks the gate. No await may come between this and the socket.
@@ -95,4 +102,4 @@ class Request(msgspec.Struct):
             self.in_flight = False
             if self.gate:
                 # The server was told to give up after this long.
-                self.gate.end_write(0.0 if answered else self.timeout)
+                self.gate.end_write(0.0 if answered or not self.leaves_doubt else self.timeout)

@@ -7,7 +7,7 @@ import re
 import ssl
 from collections import Counter
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from yarl import URL
 
@@ -23,6 +23,8 @@ from standfast.client.http.stream import Heartbeat, Stream
 from standfast.support import tracing
 from standfast.support.backoff import backoff, jittered
 from standfast.support.errors import describe
+
+T = TypeVar("T")
 
 log = logging.getLogger("standfast.client")
 
@@ -67,7 +69,20 @@ class Transport:
         It counts as begun from this call on, even if another task awaits it later.
         """
         # Outside a span, or each renewal of the lock would be a trace.
-        return (self._traced if tracing.is_inside_span() else self._send)(self._pool, request)
+        if tracing.is_inside_span():
+            return self._traced(self._pool, request)
+        return self._retrying(self._pool, request, self._attempt)
+
+    def open(self, request: Request) -> Coroutine[Any, Any, Connection]:
+        """Like `send`, for an answer that is read as it comes, or for an upgrade.
+
+        The request is still in flight afterwards. The caller settles it, and aborts the connection.
+        """
+        return self._retrying(self._pool, request, self._attempt_to_open)
+
+    def closing(self) -> Coroutine[Any, Any, None]:
+        """Returns at the first `close` after this call."""
+        return self._pool.pause(None)
 
     async def _traced(self, pool: ConnectionPool, request: Request) -> bytes:
         about = {
@@ -76,9 +91,14 @@ class Transport:
             "url.path": request.path,
         }
         with tracing.span(request.method, about, is_request=True):
-            return await self._send(pool, request)
+            return await self._retrying(pool, request, self._attempt)
 
-    async def _send(self, pool: ConnectionPool, request: Request) -> bytes:
+    async def _retrying(
+        self,
+        pool: ConnectionPool,
+        request: Request,
+        attempt: Callable[[ConnectionPool, Request, float, bool], Coroutine[Any, Any, T]],
+    ) -> T:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + request.timeout
         failures = 0
@@ -87,7 +107,7 @@ class Transport:
         may_move = request.repeatable and request.attempts > 1
         while True:
             try:
-                return await self._attempt(pool, request, deadline, may_move)
+                return await attempt(pool, request, deadline, may_move)
             except _Retry as retry:
                 may_move = may_move and not retry.was_silent  # the server may just be slow
                 if retry.error.status == 401:
@@ -130,14 +150,32 @@ class Transport:
             answered = refusal.is_final
             raise self._refused(request, refusal, headers, credentials)
         except OSError as error:
-            if pool.is_closed:
-                raise Unavailable(f"Cannot {request.action}: the client was closed meanwhile.") from None
-            failure = self._unreachable(request, error)
-            if request.in_flight and not request.repeatable:
-                raise failure from None
-            raise _Retry(failure, was_silent=isinstance(error, TimeoutError)) from None
+            raise self._broken(pool, request, error) from None
         finally:
             request.settle(answered=answered)
+
+    async def _attempt_to_open(
+        self, pool: ConnectionPool, request: Request, deadline: float, may_move: bool
+    ) -> Connection:
+        if request.gate:
+            request.gate.check()
+        try:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    return await self._open(pool, request, may_move)
+            except OSError as error:
+                raise self._broken(pool, request, error) from None
+        except BaseException:
+            request.settle(answered=False)
+            raise
+
+    def _broken(self, pool: ConnectionPool, request: Request, error: OSError) -> Exception:
+        if pool.is_closed:
+            return Unavailable(f"Cannot {request.action}: the client was closed meanwhile.")
+        failure = self._unreachable(request, error)
+        if request.in_flight and not request.repeatable:
+            return failure
+        return _Retry(failure, was_silent=isinstance(error, TimeoutError))
 
     async def stream(self, request: Request) -> Stream:
         """Returns once the server has agreed, which may take `request.timeout` seconds.
@@ -158,21 +196,22 @@ class Transport:
             else:
                 return Stream(connection, heartbeat, functools.partial(self._unreachable, request))
 
-    async def _open(self, pool: ConnectionPool, request: Request) -> Connection:
+    async def _open(self, pool: ConnectionPool, request: Request, may_move: bool = True) -> Connection:
         credentials = await self._credentials(request)
         async with asyncio.timeout(request.timeout) as timer:
-            with pool.attempt(credentials.tls, timer, may_move=True):
+            with pool.attempt(credentials.tls, timer, may_move=may_move):
                 # On a new connection: an idle one may have died along with the stream that this replaces.
                 apart = ConnectionGroup(pool, credentials.tls)
                 apart.retire()
                 connection = await self._ask(pool, apart, credentials, request, None, is_streamed=True)
                 self._note(request, connection.status, connection.headers)
-                if connection.status < 300:
+                if connection.status < (200 if request.upgrade else 300):
                     return connection
                 try:
                     refusal = Refusal.parse(await connection.read_body(), connection.status)
                 finally:
                     connection.abort()
+        request.settle(answered=refusal.is_final)
         raise self._refused(request, refusal, connection.headers, credentials)
 
     async def _credentials(self, request: Request) -> Credentials:
@@ -200,6 +239,7 @@ class Transport:
             connection = await (
                 pool.connect(hop.tls, hop.detour) if hop and hop.detour else connections.take()
             )
+            connection.may_upgrade = bool(request.upgrade)
             try:
                 request.take_off()
                 connection.send(message, is_streamed=is_streamed)
@@ -226,7 +266,7 @@ class Transport:
                 return connection
 
     def _message(self, credentials: Credentials, request: Request, hop: Hop | None = None) -> bytes:
-        headers = [*self._headers, f"Accept: {request.accept}"]
+        headers = [*self._headers, f"Accept: {request.accept}", *request.upgrade]
         if hop is None or hop.gets_credentials:
             headers += map(": ".join, credentials.headers)
         if request.body is not None:
@@ -240,6 +280,7 @@ class Transport:
     def _refused(
         self, request: Request, refusal: Refusal, headers: AnswerHeaders, used: Credentials
     ) -> Exception:
+        refusal.message = request.withhold(refusal.message)
         error = refusal.error(request.action, about_secret=request.about_secret)
         self.on_refusal(error)
         if refusal.code == 401 and self.config.authenticator.rejected(used):
@@ -280,7 +321,9 @@ class Transport:
             if warning not in self._warned and len(self._warned) < _MOST_WARNINGS:
                 self._warned.add(warning)
                 text = re.sub(r'^299 - "(.*)"$', r"\1", warning.decode(errors="replace")).replace('\\"', '"')
-                log.warning("The API server warns, when asked to %s: %s", request.action, text)
+                log.warning(
+                    "The API server warns, when asked to %s: %s", request.action, request.withhold(text)
+                )
 
 
 class _Retry(Exception):
