@@ -1,6 +1,7 @@
 """API failures, sorted by what the caller should do next."""
 
 import re
+from collections.abc import Callable
 
 import msgspec
 
@@ -143,8 +144,10 @@ class Refusal(msgspec.Struct):
         """The server reads the Lease from a cache, so it may refuse a new leader for a moment."""
         return self.code == 422 and self.message.endswith(FENCE_MESSAGE)
 
-    def error(self, action: str, *, about_secret: bool = False) -> ApiError:
-        said = self._without_values() if about_secret else self.message
+    def error(
+        self, action: str, *, about_secret: bool = False, withhold: Callable[[str], str] = str
+    ) -> ApiError:
+        said = self._without_values() if about_secret else withhold(self.message)
         cls, advice = self._classify()
         error = cls(f"Cannot {action}: {said or f'HTTP {self.code}'}{advice}", status=self.code)
         error._refusal = self

@@ -280,8 +280,7 @@ class Transport:
     def _refused(
         self, request: Request, refusal: Refusal, headers: AnswerHeaders, used: Credentials
     ) -> Exception:
-        refusal.message = request.withhold(refusal.message)
-        error = refusal.error(request.action, about_secret=request.about_secret)
+        error = refusal.error(request.action, about_secret=request.about_secret, withhold=request.withhold)
         self.on_refusal(error)
         if refusal.code == 401 and self.config.authenticator.rejected(used):
             return _Retry(error)

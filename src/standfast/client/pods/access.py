@@ -42,8 +42,9 @@ class PodAccess:
             said = refusal_of(error).message
             if isinstance(error, NotFound) and "could not find the requested resource" not in said:
                 raise
+            said = request.withhold(said) or "HTTP 404"
             raise Unavailable(
-                f"Cannot {request.action}: its node answers {said or 'HTTP 404'!r}. Is the Pod running?",
+                f"Cannot {request.action}: its node answers {said!r}. Is the Pod running?",
                 status=404,
             ) from None
 

@@ -15,7 +15,7 @@ _SHOWN_CHARACTERS = 1000
 _SEARCHED_BYTES = 64 * 1024  # of stdin and of stderr, so that a failure costs little
 _PROGRAM = re.compile(r"[\w./+-]{1,100}")
 _NO_PROGRAM = re.compile("executable file .*not found|no such file or directory|permission denied", re.I)
-_NOT_STARTED = re.compile("unable to upgrade connection|error dialing backend|failed to (create|start) exec")
+_NOT_STARTED = re.compile("unable to upgrade connection|dial tcp|failed to (create|start) exec")
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,11 +122,14 @@ class Ending(Refusal):
     @property
     def is_known(self) -> bool:
         """Whether the command is sure not to be running."""
-        never_ran = _NOT_STARTED.search(self.message) or _NO_PROGRAM.search(self.message)
-        return self.returncode is not None or bool(never_ran) or 400 <= self.code < 500
+        return self.returncode is not None or self._is_invalid or bool(_NOT_STARTED.search(self.message))
+
+    @property
+    def _is_invalid(self) -> bool:
+        return self.code == 400 or _NO_PROGRAM.search(self.message) is not None
 
     def as_error(self, action: str, command: Command) -> ApiError:
-        cls = Invalid if _NO_PROGRAM.search(self.message) else Unavailable
+        cls = Invalid if self._is_invalid else Unavailable
         said = command.withhold(self.message)[:_SHOWN_CHARACTERS] or "the node gave no exit status"
         return cls(f"Cannot {action}: {said}", status=self.code)
 
