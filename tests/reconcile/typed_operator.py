@@ -6,7 +6,18 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any, assert_type
 
-from standfast import Context, Model, Operator, Ref, Resource, Status, TaskContext
+from standfast import (
+    BlockingContext,
+    BlockingTaskContext,
+    Context,
+    Model,
+    Operator,
+    Progress,
+    Ref,
+    Resource,
+    Status,
+    TaskContext,
+)
 from standfast.kinds.core_v1 import ConfigMap, Pod, Secret
 
 
@@ -119,3 +130,73 @@ async def wrong_task_state(ctx: TaskContext[int]) -> None: ...
 @typed.lifespan  # type: ignore[arg-type]
 async def wrong_lifespan() -> AsyncIterator[int]:
     yield 1
+
+
+@operator.reconcile(Widget, watches=[Ref(Secret, lambda widget: widget.spec.txet)])  # type: ignore[attr-defined]
+async def typo_in_names(obj: Widget, ctx: Context) -> None: ...
+
+
+@operator.reconcile(
+    Widget,
+    watches=[widgets_of, Ref(Pod, labels=lambda widget: widget.metadata.lables)],  # type: ignore[attr-defined]
+)
+async def typo_in_labels(obj: Widget, ctx: Context) -> None: ...
+
+
+SHARED = Ref(Secret, lambda obj: obj.spec.text)
+ALL_SHARED = [SHARED, Ref(ConfigMap, lambda obj: obj.spec.text)]
+operator.reconcile(Widget, watches=[SHARED])
+operator.reconcile(Widget, watches=ALL_SHARED)
+
+
+def names_in(obj: Resource) -> str:
+    return obj.metadata.name
+
+
+FOR_ANY_KIND = Ref(Secret, names_in)
+operator.reconcile(Widget, watches=[FOR_ANY_KIND, Ref(ConfigMap, names_in)])
+
+
+class Database(Resource, group="example.com", version="v1"):
+    spec: WidgetSpec
+    status: Progress
+
+
+async def count_rows(table: str) -> int:
+    return 0
+
+
+@typed.every(Database, lambda db: len(db.spec.text))
+async def timer(db: Database, ctx: Context[MyState]) -> None:
+    assert_type(await ctx.step("count", count_rows, "users", key="1"), int)
+    assert_type(await ctx.step("count", names_in, db), str)
+    await ctx.step("count", count_rows, 1)  # type: ignore[arg-type]
+
+
+@typed.every(Database, lambda db: db.spec.secnods)  # type: ignore[attr-defined]
+async def typo_in_period(db: Database, ctx: Context[MyState]) -> None: ...
+
+
+@typed.daemon(Database)
+@typed.reconcile(Database)
+def plain(db: Database, ctx: BlockingContext[MyState]) -> None:
+    assert_type(ctx.state, MyState)
+    assert_type(ctx.apply(Secret()), Secret)
+    assert_type(ctx.client.list(Secret), list[Secret])
+    assert_type(ctx.step("name", names_in, db), str)
+    for change in ctx.client.watch(Secret):
+        assert_type(change.object, Secret)
+    ctx.aply(Secret())  # type: ignore[attr-defined]
+
+
+@typed.task
+def blocking_task(ctx: BlockingTaskContext[MyState]) -> None:
+    ctx.sleep(1)
+
+
+@typed.reconcile(Database)  # type: ignore[arg-type]
+def plain_with_async_context(db: Database, ctx: Context[MyState]) -> None: ...
+
+
+@operator.reconcile(Secret, watches=[SHARED])  # type: ignore[arg-type]
+async def wrong_kind_beside_a_ref(obj: Widget, ctx: Context) -> None: ...

@@ -3,7 +3,15 @@
 from standfast.kinds.base.derived import kind_named
 from standfast.kinds.base.markers import immutable, keyed_by, rule
 from standfast.kinds.base.model import Model
-from standfast.kinds.base.resource import Condition, ObjectMeta, OwnerReference, Resource, Status, kind_of
+from standfast.kinds.base.resource import (
+    Condition,
+    ObjectMeta,
+    OwnerReference,
+    Progress,
+    Resource,
+    Status,
+    kind_of,
+)
 from standfast.kinds.base.wire import InvalidObject
 
 __all__ = [
@@ -12,6 +20,7 @@ __all__ = [
     "Model",
     "ObjectMeta",
     "OwnerReference",
+    "Progress",
     "Resource",
     "Status",
     "immutable",

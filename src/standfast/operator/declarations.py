@@ -56,15 +56,23 @@ def _understand(what: object, given: Iterable[str]) -> Permission:
     return Permission(found[2] or "", found[1] + (found[3] or ""), verbs, None)
 
 
-def check_async(
-    function: Callable[..., object], role: str, parameters: Sequence[str], or_none: bool = False
+def check_function(
+    function: Callable[..., object],
+    role: str,
+    parameters: Sequence[str],
+    *,
+    or_none: bool = False,
+    or_plain: bool = True,
 ) -> None:
     name = getattr(function, "__name__", "handler")
     wanted = f"`async def {name}({', '.join(parameters)})`"
-    if not inspect.iscoroutinefunction(function):
+    inner = inspect.unwrap(function) if callable(function) else None
+    is_odd = inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isgeneratorfunction
+    is_plain = inner and not any(test(inner) for test in is_odd)
+    if not (inspect.iscoroutinefunction(function) or (is_plain and or_plain)):
         raise UsageError(
-            f"The {role} handler {name!r} is not a plain async function. Write {wanted}, and run blocking "
-            "code with `await ctx.blocking(...)`."
+            f"The {role} handler {name!r} is not a plain async function. Write {wanted}"
+            f"{', or the same without `async` to have it run in a thread' if or_plain else ''}."
         )
     signature = signature_of(function)
     try:
@@ -114,6 +122,15 @@ def check_readable(cls: type[Resource]) -> None:
         ) from None
 
 
+def finalizers_in(names: Iterable[str]) -> frozenset[str]:
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [None]
+    if not all(isinstance(name, str) and re.fullmatch(r"([a-z0-9.-]+/)?[\w.-]+", name) for name in listed):
+        raise UsageError('inherits= takes a list of finalizers, as in inherits=["example.com/clean-up"].')
+    if kubernetes := {"orphan", "foregroundDeletion"}.intersection(listed):
+        raise UsageError(f"inherits= cannot take {kubernetes.pop()}, which is the garbage collector's.")
+    return frozenset(map(str, listed))
+
+
 def kinds_in(option: str, classes: Iterable[type[Resource]]) -> tuple[type[Resource], ...]:
     if isinstance(classes, type | str) or not isinstance(classes, Iterable):
         raise UsageError(f"{option}= takes a list of classes, as in {option}=[ConfigMap].")
@@ -127,6 +144,8 @@ def kinds_in(option: str, classes: Iterable[type[Resource]]) -> tuple[type[Resou
 class Declarations:
     name: str
     kinds: dict[Kind, Declaration] = dataclasses.field(default_factory=dict)
+    inherits: frozenset[str] = frozenset()
+    ready_checks: list[Callable[..., object]] = dataclasses.field(default_factory=list)
     jobs: list[Job] = dataclasses.field(default_factory=list)
     lifespan: Callable[[], AbstractAsyncContextManager[object]] | None = None
     permissions: list[Permission] = dataclasses.field(default_factory=list)

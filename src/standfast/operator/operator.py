@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import os
+import re
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, Literal, Protocol, TypedDict, Unpack, overload
@@ -20,16 +22,27 @@ from standfast.leadership.term import track_default_executor
 from standfast.operator.declarations import (
     Declarations,
     Permissions,
-    check_async,
     check_class,
+    check_function,
     check_readable,
     check_versions,
+    finalizers_in,
     kinds_in,
     understand_permissions,
 )
 from standfast.operator.webhooks.admission import Admission, Hook, Operation
 from standfast.reconcile.context import Context, TaskContext
-from standfast.reconcile.declaration import Declaration, Handler, Watch, understand_watch
+from standfast.reconcile.declaration import (
+    Daemon,
+    Declaration,
+    Handler,
+    SideWork,
+    Timer,
+    Watch,
+    understand_watch,
+)
+from standfast.reconcile.threads.blocking import BlockingContext, BlockingTaskContext
+from standfast.reconcile.threads.proxies import as_async
 from standfast.support.clock import require_seconds
 from standfast.support.errors import UsageError
 from standfast.support.process import exit_now
@@ -39,15 +52,21 @@ State = TypeVar("State", default=Any)
 Other = TypeVar("Other")
 Work = Coroutine[Any, Any, None]
 Target = TypeVar("Target", bound=Resource)
+Check = TypeVar("Check", bound=Callable[..., object])
 HandlerOf = Callable[[Other, Context[State]], Work]
+PlainHandlerOf = Callable[[Other, BlockingContext[State]], None]
 
 
 class Decorator(Generic[R, State]):
-    def __init__(self, declare: Callable[[Handler], None]) -> None:
+    def __init__(self, declare: Callable[[Any], None]) -> None:
         self._declare = declare
 
     # `Other` keeps the further kinds that a handler accepts, so that decorators can be stacked.
-    def __call__(self, handler: HandlerOf[R | Other, State], /) -> HandlerOf[R | Other, State]:
+    @overload
+    def __call__(self, handler: HandlerOf[R | Other, State], /) -> HandlerOf[R | Other, State]: ...
+    @overload
+    def __call__(self, handler: PlainHandlerOf[R | Other, State], /) -> PlainHandlerOf[R | Other, State]: ...
+    def __call__(self, handler: Callable[..., object], /) -> Callable[..., object]:
         self._declare(handler)
         return handler
 
@@ -110,13 +129,17 @@ class Operator(Generic[State]):
     `Operator[MyState]("name")` has the type checker hold the lifespan and the handlers to one state type.
     """
 
-    def __init__(self, name: str, *, permissions: Permissions | None = None) -> None:
+    def __init__(
+        self, name: str, *, permissions: Permissions | None = None, inherits: Iterable[str] = ()
+    ) -> None:
+        """`inherits` lists the finalizers of a predecessor, whose clean-up `finalize` handlers take over."""
         if not is_dns_label(name):
             raise UsageError(
                 f"{name!r} cannot name an operator. Use up to 63 lower-case letters, digits and '-', as in "
                 'Operator("widgets").'
             )
         self._declared = Declarations(name, permissions=understand_permissions(permissions))
+        self._declared.inherits = finalizers_in(inherits) - {self._declared.finalizer}
 
     @property
     def name(self) -> str:
@@ -127,7 +150,7 @@ class Operator(Generic[State]):
         kind: type[R],
         *,
         owns: Iterable[type[Resource]] = (),
-        watches: Iterable[Watch] = (),
+        watches: Iterable[Watch[R]] = (),
         reads: Iterable[type[Resource]] = (),
         labels: Labels | None = None,
         resync: float = 60,
@@ -185,10 +208,56 @@ class Operator(Generic[State]):
         self._declared.permissions += understand_permissions(permissions)
         return self._decorator(kind, "reconcile", options)
 
-    def finalize(self, kind: type[R]) -> Decorator[R, State]:
+    def finalize(self, kind: type[R], *, permissions: Permissions | None = None) -> Decorator[R, State]:
         """Runs the handler before an object is deleted, which waits until it has returned. It may repeat."""
         check_class(kind, "finalize")
+        self._declared.permissions += understand_permissions(permissions)
         return self._decorator(kind, "finalize", {})
+
+    def every(
+        self,
+        kind: type[R],
+        seconds: float | Callable[[R], float | None] | None,
+        *,
+        timeout: float = 300,
+        name: str | None = None,
+        permissions: Permissions | None = None,
+    ) -> Decorator[R, State]:
+        """Runs the function for each object, every so many seconds from its creation. `None` or 0 is off.
+
+        It never overlaps a pass over that object. The last run is stored under `name`, which defaults to the
+        function's, so a restart keeps the schedule.
+        """
+        check_class(kind, "every")
+        timeout = require_seconds("timeout", timeout)
+        if inspect.iscoroutinefunction(seconds):
+            raise UsageError("The period of a timer must be a number, or a plain function of the object.")
+        if seconds and not callable(seconds):
+            require_seconds("The period of a timer", seconds)
+        if Declaration(kind).keeps_ready and not Declaration(kind).keeps_progress:
+            raise UsageError(
+                f"A timer stores its last run. Derive the status of {kind.__name__} from standfast.Progress "
+                "in place of Status, and apply its CRD again."
+            )
+        return self._beside_passes(
+            kind, "timer", name, permissions, functools.partial(Timer, seconds=seconds, timeout=timeout)
+        )
+
+    def daemon(
+        self, kind: type[R], *, name: str | None = None, permissions: Permissions | None = None
+    ) -> Decorator[R, State]:
+        """Runs the function for each object while this replica leads, beside its passes.
+
+        It is started again when the generation changes or it raises, and ended before `finalize`.
+        """
+        check_class(kind, "daemon")
+        return self._beside_passes(kind, "daemon", name, permissions, Daemon)
+
+    def ready_check(self, function: Check) -> Check:
+        """While the function raises, `/readyz` fails with its message. It may take the lifespan's state."""
+        check_function(function, "ready_check", ["state"], or_none=True)
+        self._declared.ready_checks.append(function)
+        return function
 
     def validate(
         self,
@@ -231,10 +300,16 @@ class Operator(Generic[State]):
     def task(self, job: Callable[[TaskContext[State]], Work]) -> Callable[[TaskContext[State]], Work]: ...
     @overload
     def task(self, job: Callable[[], Work]) -> Callable[[], Work]: ...
-    def task(self, job: Callable[..., Work]) -> Callable[..., Work]:
+    @overload
+    def task(
+        self, job: Callable[[BlockingTaskContext[State]], None]
+    ) -> Callable[[BlockingTaskContext[State]], None]: ...
+    @overload
+    def task(self, job: Callable[[], None]) -> Callable[[], None]: ...
+    def task(self, job: Callable[..., object]) -> Callable[..., object]:
         """Runs `job` while leading. It is cancelled at a stop, and started again if it raises."""
-        check_async(job, "task", ["ctx"], or_none=True)
-        self._declared.jobs.append(job)
+        check_function(job, "task", ["ctx"], or_none=True)
+        self._declared.jobs.append(as_async(job))
         return job
 
     @overload
@@ -296,7 +371,7 @@ class Operator(Generic[State]):
 
         def declare(handler: Handler) -> None:
             takes_one = callable(handler) and len(signature_of(handler).parameters) == 1
-            check_async(handler, role, ["obj"] if takes_one else ["obj", "admission"])
+            check_function(handler, role, ["obj"] if takes_one else ["obj", "admission"], or_plain=False)
             hook = Hook(role, cls, handler, operations, fail_open)
             if any(other.path == hook.path for other in self._declared.hooks):
                 raise UsageError(f"{cls.__name__} already has a {role} handler. Call both from one.")
@@ -306,20 +381,48 @@ class Operator(Generic[State]):
 
     def _decorator(self, cls: type[R], role: str, options: dict[str, Any]) -> Decorator[R, State]:
         def declare(handler: Handler) -> None:
-            check_async(handler, role, ["obj", "ctx"])
-            fresh = Declaration(cls)
-            declared = self._declared.kinds.get(fresh.kind, fresh)
-            if getattr(declared, role):
+            check_function(handler, role, ["obj", "ctx"])
+            if getattr(self._declaration(cls), role):
                 raise UsageError(
                     f"{cls.__name__} already has a {role} handler, and two would undo each other's work. "
                     "Call both from one handler."
                 )
-            if declared.cls is not cls:
-                raise UsageError(f"Use one class for both handlers of {fresh.kind.name}.")
-            changes: dict[str, Any] = {role: handler, **options}
-            self._declared.kinds[fresh.kind] = dataclasses.replace(declared, **changes)
+            self._amend(cls, **{role: as_async(handler)}, **options)
 
         return Decorator(declare)
+
+    def _beside_passes(
+        self,
+        cls: type[R],
+        role: str,
+        name: str | None,
+        permissions: Permissions | None,
+        make: Callable[[str, Handler], SideWork],
+    ) -> Decorator[R, State]:
+        self._declared.permissions += understand_permissions(permissions)
+
+        def declare(function: Handler) -> None:
+            check_function(function, role, ["obj", "ctx"])
+            declared, called = self._declaration(cls), name or getattr(function, "__name__", "")
+            if not (isinstance(called, str) and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]{0,62}", called)):
+                raise UsageError(
+                    f"{called!r} cannot name a {role}. Give name=, with letters, digits, '_' and '-'."
+                )
+            work = make(called, as_async(function))
+            if any(each.failing == work.failing for each in (*declared.timers, *declared.daemons)):
+                raise UsageError(f"{cls.__name__} already has a timer or daemon called {called}. Give name=.")
+            self._amend(cls, **{f"{role}s": (*getattr(declared, f"{role}s"), work)})
+
+        return Decorator(declare)
+
+    def _declaration(self, cls: type[Resource]) -> Declaration:
+        return self._declared.kinds.get(kind_of(cls)) or Declaration(cls)
+
+    def _amend(self, cls: type[Resource], **changes: Any) -> None:
+        declared = self._declaration(cls)
+        if declared.cls is not cls:
+            raise UsageError(f"Use one class for both handlers of {declared.kind.name}.")
+        self._declared.kinds[declared.kind] = dataclasses.replace(declared, **changes)
 
 
 def declarations_of(operator: Operator[Any]) -> Declarations:

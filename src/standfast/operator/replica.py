@@ -12,6 +12,7 @@ from standfast.leadership.election import Election
 from standfast.leadership.stop import Stop
 from standfast.operator.declarations import Declarations
 from standfast.operator.probes import LockMetrics, RequestMetrics, serve_probes, url_of
+from standfast.operator.ready_checks import ReadyChecks
 from standfast.operator.settings import ReplicaSettings
 from standfast.operator.webhooks.server import WebhookServer
 from standfast.reconcile.cluster import Cluster, Observer
@@ -43,6 +44,7 @@ class Replica:
             api,
             declared.kinds,
             declared.finalizer,
+            declared.inherits,
             settings.namespaces,
             settings.selector,
             settings.splits_children,
@@ -55,6 +57,8 @@ class Replica:
         self._declared = declared
         self._settings = settings
         self._environment = environment
+        self.tenure: Tenure | None = None
+        self._checks = ReadyChecks(declared.ready_checks)
         self._webhooks = None
         if settings.webhooks:
             home = settings.lock.namespace or environment.config.namespace
@@ -108,15 +112,20 @@ class Replica:
                 await stack.enter_async_context(self._webhooks.serving(self.cluster.state))
             cache = self.cluster.cache
             resync = min((each.resync for each in self._declared.kinds.values()), default=60.0)
-            await first_of(cache.run(), cache.audit(resync), self._lead_terms())
+            await first_of(
+                cache.run(), cache.audit(resync), self._checks.run(self.cluster.state), self._lead_terms()
+            )
 
     async def _lead_terms(self) -> None:
         async with self.election:
             while term := await self.election.win(once=self.cluster.cache.synced):
                 async with term:
                     self._has_begun_work = False
-                    tenure = Tenure(self.cluster, term, self._settings.lock.identity, self.stop)
-                    await tenure.run(self._declared.jobs, on_start=self._begin_work)
+                    self.tenure = Tenure(self.cluster, term, self._settings.lock.identity, self.stop)
+                    try:
+                        await self.tenure.run(self._declared.jobs, on_start=self._begin_work)
+                    finally:
+                        self.tenure = None
 
     @property
     def is_leading(self) -> bool:
@@ -135,7 +144,8 @@ class Replica:
             return ["The lifespan is starting."]
         if self._webhooks and (problem := self._webhooks.problem):
             return [problem]
-        return self.cluster.cache.problems or list(filter(None, [self.election.problem]))
+        own = self.cluster.cache.problems or list(filter(None, [self.election.problem]))
+        return own + self._checks.problems
 
     def _mark_stopped(self) -> None:
         self.stop.request()

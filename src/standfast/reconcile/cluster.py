@@ -31,6 +31,7 @@ class Cluster:
         api: Api,
         kinds: Mapping[Kind, Declaration],
         finalizer: str,
+        inherited_finalizers: frozenset[str],
         namespaces: Sequence[str],
         selector: Selector,
         splits_children: bool,
@@ -39,6 +40,7 @@ class Cluster:
         self.api = api
         self.kinds = kinds
         self.finalizer = finalizer
+        self.inherited_finalizers = inherited_finalizers
         self.observer = observer
         self.state: object = None  # what the lifespan has yielded
         self.schemas = Schemas(api)

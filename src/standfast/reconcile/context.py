@@ -2,43 +2,44 @@
 
 from __future__ import annotations
 
-import asyncio
 import base64
 import builtins
 import contextvars
 import functools
 import logging
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, cast, overload
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVarTuple, cast, overload
 
 import msgspec
 from msgspec import field
 from typing_extensions import TypeVar
 
-from standfast.cache.entry import Meta
 from standfast.cache.view import View
-from standfast.client.address import key_for
+from standfast.client.address import Key, key_for
 from standfast.client.events import Notice
 from standfast.client.manifests import Manifest
 from standfast.client.selectors import Labels, Selector
 from standfast.client.typed import BorrowedClient, Client
+from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.resource import Resource, kind_of
 from standfast.kinds.base.wire import Json, R, decode, parse
 from standfast.reconcile import readiness
-from standfast.reconcile.children.children import Children
 from standfast.reconcile.children.dry_run import rehearse
 from standfast.reconcile.outcomes import checked_delay
-from standfast.reconcile.own_writes import OwnWrites
 from standfast.reconcile.status_edit import StatusEdit
+from standfast.reconcile.threads.bridge import current_stop
 from standfast.support.errors import UsageError
 from standfast.support.logs import ObjectLog
 from standfast.support.redaction import note_secret
 
 if TYPE_CHECKING:
     from standfast.reconcile.tenure import Tenure
+    from standfast.reconcile.visit import Visit
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 State = TypeVar("State", covariant=True, default=Any)
 
 
@@ -49,6 +50,7 @@ class AfterPass(msgspec.Struct):
     status: StatusEdit = field(default_factory=StatusEdit)
     notices: list[Notice] = field(default_factory=list)
     requeue_after: float | None = None
+    on_ask: Callable[[], object] = bool
 
     def requeue(self, after: float) -> None:
         self.requeue_after = after if self.requeue_after is None else min(after, self.requeue_after)
@@ -80,18 +82,13 @@ class TaskContext(Generic[State]):
     @property
     def client(self) -> Client:
         """The live client. Its writes are fenced, and enter the cache."""
-        api = self._tenure.api
+        api = self._tenure.users_api
         return BorrowedClient(api, self._namespace or api.transport.config.default_namespace)
 
     def get(self, kind: type[R], name: str, *, namespace: str | None = None) -> R | None:
         """From the cache, never older than this process's last write. `None` for an absent object."""
         view = self._view(kind)
-        key = key_for(view.kind, namespace or self._namespace, name)
-        if view.kind.namespaced and not key.namespace:
-            raise UsageError(
-                f"ctx.get({kind.__name__}, {name!r}) needs namespace= here: there is no default."
-            )
-        entry = view.get(key)
+        entry = view.get(self._key(view.kind, name, namespace, f"ctx.get({kind.__name__}, {name!r})"))
         return decode(kind, entry.raw) if entry else None
 
     def list(
@@ -110,12 +107,35 @@ class TaskContext(Generic[State]):
 
     async def blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs blocking code in a thread. The lock is not released until that thread has ended."""
-        call = functools.partial(contextvars.copy_context().run, function, *args, **kwargs)
-        return await asyncio.get_running_loop().run_in_executor(self._tenure.cluster.executor, call)
+        context, stop = contextvars.copy_context(), threading.Event()
+        context.run(current_stop.set, stop)
+        call = functools.partial(context.run, function, *args, **kwargs)
+        try:
+            return await self._tenure.loop.run_in_executor(self._tenure.cluster.executor, call)
+        finally:
+            stop.set()
+
+    @property
+    def should_stop(self) -> bool:
+        """For code in a thread: whether it was cancelled, or this replica no longer leads."""
+        return bool((stop := current_stop.get()) and stop.is_set()) or not self._tenure.term.fence.is_open
+
+    def wake(self, kind: type[Resource], name: str, *, namespace: str | None = None) -> None:
+        """Brings a pass for that object, if it exists. Any thread may call it."""
+        if not (controller := self._tenure.controllers.get(kind_of(kind))):
+            raise UsageError(f"ctx.wake cannot wake a {kind.__name__}: this operator has no handler for it.")
+        key = self._key(controller.declared.kind, name, namespace, f"ctx.wake({kind.__name__}, {name!r})")
+        self._tenure.loop.call_soon_threadsafe(controller.wake, key)
 
     def check_fence(self) -> None:
         """Raises `LeadershipLost` unless this replica still leads. Call it just before an outside effect."""
         self._tenure.term.fence.check()
+
+    def _key(self, kind: Kind, name: str, namespace: str | None, call: str) -> Key:
+        key = key_for(kind, namespace or self._namespace, name)
+        if kind.namespaced and not key.namespace:
+            raise UsageError(f"{call} needs namespace= here: there is no default.")
+        return key
 
     def _view(self, cls: type[Resource]) -> View:
         kind = kind_of(cls)
@@ -138,22 +158,15 @@ class TaskContext(Generic[State]):
 
 
 class Context(TaskContext[State]):
-    """Given to a handler for one pass over one object. `Context[MyState]` types `state`."""
+    """Given to a handler, a timer or a daemon, for one object. `Context[MyState]` types `state`."""
 
-    def __init__(
-        self,
-        tenure: Tenure,
-        log: ObjectLog,
-        owner: Meta,
-        children: Children,
-        after_pass: AfterPass,
-        writes: OwnWrites,
-    ) -> None:
-        super().__init__(tenure, log, owner.namespace)
-        self._owner = owner
-        self._children = children
-        self._after_pass = after_pass
-        self._writes = writes
+    def __init__(self, visit: Visit) -> None:
+        self._owner = owner = visit.primary.meta
+        super().__init__(visit.tenure, visit.log, owner.namespace)
+        self._visit = visit
+        self._children = visit.children
+        self._after_pass = visit.after_pass
+        self._writes = visit.writes
 
     @property
     def client(self) -> Client:
@@ -218,6 +231,49 @@ class Context(TaskContext[State]):
         """
         return _as_given(obj, await self._children.create_once(obj, owned=owned))
 
+    @overload
+    async def step(
+        self,
+        name: str,
+        function: Callable[[*Ts], Awaitable[T]],
+        /,
+        *args: *Ts,
+        key: str = "",
+        timeout: float | None = None,
+        attempts: int | None = None,
+    ) -> T: ...
+    @overload
+    async def step(
+        self,
+        name: str,
+        function: Callable[[*Ts], T],
+        /,
+        *args: *Ts,
+        key: str = "",
+        timeout: float | None = None,
+        attempts: int | None = None,
+    ) -> T: ...
+    async def step(
+        self,
+        name: str,
+        function: Callable[..., object],
+        /,
+        *args: object,
+        key: str = "",
+        timeout: float | None = None,
+        attempts: int | None = None,
+    ) -> object:
+        """Calls the function, unless `name` is stored as done under `key`. Either way, returns its result.
+
+        It runs at least once: a crash in the middle runs it again. Its time does not count for the pass's,
+        and `timeout` defaults to the pass's. After `attempts` failures it is `Stalled` until the key changes.
+        """
+        return await self._visit.steps.run(name, function, args, key, timeout, attempts)
+
+    async def save_status(self) -> None:
+        """Writes now what has been assigned to the object's status, and the conditions that were set."""
+        await self._visit.save_status()
+
     def require_ready(self, *objects: Manifest | None) -> None:
         """Raises `Waiting` or `Stalled`, naming the object and its cause, unless each has rolled out.
 
@@ -239,14 +295,17 @@ class Context(TaskContext[State]):
             raise UsageError("This kind has no status.conditions. Give it a status that subclasses Status.")
         default = "Unknown" if ok is None else type if ok else f"Not{type}"
         self._after_pass.status.set_condition(type, ok, reason or default, message)
+        self._after_pass.on_ask()
 
     def event(self, reason: str, message: str = "", *, warning: bool = False) -> None:
         """Posts a Kubernetes Event about the object after this pass."""
         self._after_pass.notices.append(Notice(reason, str(message), warning))
+        self._after_pass.on_ask()
 
     def requeue(self, after: float = 0.0) -> None:
         """Asks for the next pass within that many seconds."""
         self._after_pass.requeue(checked_delay(after))
+        self._after_pass.on_ask()
 
     def _view(self, cls: type[Resource]) -> View:
         self._writes.read_cache(kind_of(cls))

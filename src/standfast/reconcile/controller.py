@@ -1,26 +1,32 @@
-"""Runs the passes of one kind during one term."""
+"""Gives the objects of one kind their passes and their timers during one term, one at a time for each."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import contextvars
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from standfast.cache.entry import Meta
 from standfast.cache.view import Index
 from standfast.client.address import Key
 from standfast.kinds.base.kind import Kind
 from standfast.leadership.term import Threads, current_threads
 from standfast.reconcile.brake import Brake, Change
-from standfast.reconcile.declaration import Declaration
+from standfast.reconcile.declaration import Declaration, Timer
+from standfast.reconcile.long_work.daemons import Daemons
+from standfast.reconcile.long_work.timers import Timers
 from standfast.reconcile.loop_report import report_loop
 from standfast.reconcile.memory import Memory
+from standfast.reconcile.outcomes import Verdict
 from standfast.reconcile.own_writes import OwnWrites, current_writes
 from standfast.reconcile.passes import Pass
 from standfast.reconcile.queue import Result, WorkQueue
 from standfast.reconcile.sources import sources_for
-from standfast.reconcile.user_code import Call, TimeLimit, is_being_cancelled
+from standfast.reconcile.user_code import TimeLimit, is_being_cancelled
+from standfast.reconcile.visit import Visit
+from standfast.reconcile.workers import Workers
 from standfast.support import tracing
 from standfast.support.logs import ObjectLog
 
@@ -32,53 +38,81 @@ class Controller:
     def __init__(self, tenure: Tenure, declared: Declaration) -> None:
         self.tenure = tenure
         self.declared = declared
+        self.metrics = tenure.cluster.metrics[declared.kind]
+        self.primaries = tenure.cluster.primaries[declared.kind]
         self.followers: Index[tuple[Kind, Key]] = Index()
         self.sources = sources_for(tenure.cluster, declared, self.followers)
         self.time_limit = TimeLimit(declared.timeout)
-        self.passes: dict[
-            asyncio.Task[None], Key
-        ] = {}  # the tenure awaits or cancels what is left at the end
-        self._metrics = tenure.cluster.metrics[declared.kind]
-        self._primaries = tenure.cluster.primaries[declared.kind]
-        self._queue: WorkQueue[Key] = WorkQueue(declared.resync, tenure.api.random, self._metrics.count_add)
+        self.passes: dict[asyncio.Task[None], Key] = {}  # and timers. The tenure ends those that are left.
+        self.daemons = Daemons(self) if declared.daemons else None
+        self._timers = Timers(self) if declared.timers else None
+        self._queue: WorkQueue[Key] = WorkQueue(declared.resync, tenure.api.random, self.metrics.count_add)
+        self._for_passes = Workers(self._queue, declared.workers, tenure.term.fence, self._begin)
+        # Workers of their own, so that slow backups hold up no other object's edit.
+        self._for_timers = Workers(WorkQueue(math.inf), declared.workers, tenure.term.fence, self._begin)
         self._brake = Brake(declared.kind)
         self._memories: dict[Key, Memory] = {}
         self._running: dict[Key, OwnWrites] = {}
-        self._busy = 0
+        self._next_turn: dict[Key, Workers] = {}
         self._loop = asyncio.get_running_loop()
-        self._context = contextvars.copy_context()  # the term's, whichever task's event starts a pass
-        self._is_taking = False
-        self._dispatch_soon: asyncio.Handle | None = None
-        self._dispatch_later: asyncio.TimerHandle | None = None
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:
-        """Notes changes from here on. After the block, no new pass starts."""
-        self._metrics.depths = lambda: self._queue.depths
+        """Notes changes from here on. After the block, nothing new starts."""
+        self.metrics.depths = lambda: self._queue.depths
         try:
             with contextlib.ExitStack() as feeding:
                 for source in self.sources:
                     feeding.enter_context(source.feeding(self._on_change))
+                if self.daemons:
+                    feeding.enter_context(self.daemons.following())
                 yield
         finally:
-            self._is_taking = False
-            self._metrics.depths = lambda: (0, 0)
-            if self._dispatch_later:
-                self._dispatch_later.cancel()
+            self.metrics.depths = lambda: (0, 0)
+            self._for_passes.stop()
+            self._for_timers.stop()
 
     def start(self) -> None:
         """Gives every object a pass. The newest go first: they may have changed while nobody led."""
         now = self._loop.time()
-        for key, _ in sorted(self._primaries.items(), key=lambda item: -item[1].version):
+        for key, _ in sorted(self.primaries.items(), key=lambda item: -item[1].version):
             self._queue.add_at_start(key, now)
-        self._is_taking = True
-        self._wake()
+        self._for_passes.start()
+        self._for_timers.start()
+        if self.daemons:
+            self.daemons.start()
+
+    def wake(self, key: Key, after: float = 0.0) -> None:
+        """A call from outside. An object that does not exist gets its pass when it is made."""
+        if self.primaries.covers(key.namespace) and self.primaries.get(key):
+            self._queue.add_later(key, self._loop.time() + after)
+            self._for_passes.wake()
+
+    def fire(self, key: Key, uid: str, timer: Timer) -> asyncio.Future[Verdict]:
+        assert self._timers
+        verdict = self._timers.fire(key, uid, timer)
+        self._schedule(self._timers, key)
+        return verdict
+
+    def serves(self, raw: bytes, meta: Meta) -> bool:
+        """Whether timers and daemons may run for it. What they set up must not outlive it uncleaned."""
+        declared = self.declared
+        is_guarded = not declared.finalize or self.tenure.cluster.finalizer in (meta.finalizers or ())
+        return (
+            is_guarded
+            and not meta.deletion_timestamp
+            and declared.selects(raw, meta.labels)
+            and declared.fits_version(raw)
+        )
+
+    def log(self, key: Key) -> ObjectLog:
+        return ObjectLog(kind=self.declared.kind.name, **key._asdict())
 
     def _on_change(self, key: Key, change: Change) -> None:
         if writes := self._running.get(key):
             writes.heard(change)  # it may be the pass's own doing, which only its end can tell
         elif change.target == (self.declared.kind, key) or (
-            self._primaries.covers(key.namespace) and self._primaries.get(key)
+            self.primaries.covers(key.namespace) and self.primaries.get(key)
         ):
             self._add(key, change)
 
@@ -90,64 +124,32 @@ class Controller:
             self._queue.add_later(key, earliest)
         else:
             self._queue.add(key, now)
-        self._wake()
+        self._for_passes.wake()
 
-    def _wake(self) -> None:
-        if self._is_taking and self._dispatch_soon is None:
-            self._dispatch_soon = self._loop.call_soon(self._dispatch, context=self._context)
-
-    def _dispatch(self) -> None:
-        self._dispatch_soon = None
-        if not (self._is_taking and self.tenure.term.fence.is_open):
+    def _begin(self, workers: Workers, key: Key) -> None:
+        if key in self._running:  # with the other workers
+            self._next_turn[key] = workers
             return
-        now = self._loop.time()
-        while self._busy < self.declared.workers:
-            key = self._queue.take(now)
-            if key is None:
-                self._wake_at(self._queue.next_due())
-                return
-            self._busy += 1
-            self._metrics.active = self._busy
-            writes = self._running[key] = OwnWrites((self.declared.kind, key))
-            task = asyncio.Task(self._work_on(key, writes))
-            self.passes[task] = key
-            task.add_done_callback(self.passes.pop)
+        workers.busy += 1
+        self.metrics.active = self._for_passes.busy
+        writes = self._running[key] = OwnWrites((self.declared.kind, key))
+        work = self._give_pass if workers is self._for_passes else self._run_timer
+        task = asyncio.Task(work(key, writes))
+        self.passes[task] = key
+        task.add_done_callback(self.passes.pop)
 
-    def _wake_at(self, due: float | None) -> None:
-        if self._dispatch_later:
-            self._dispatch_later.cancel()
-        if due is not None:
-            # uvloop's clock ticks in milliseconds, so an exact timer could fire early and spin.
-            self._dispatch_later = self._loop.call_at(due + 0.001, self._wake)
-
-    async def _work_on(self, key: Key, writes: OwnWrites) -> None:
-        threads, one_pass, result = Threads(), self._next_pass(key, writes), Result()
-        current_threads.set(threads)
-        current_writes.set(writes)
-        self._metrics.begin_work(key, self._queue.waited(key))
+    async def _give_pass(self, key: Key, writes: OwnWrites) -> None:
+        one_pass, result = self._next_pass(key, writes), Result(failed=True)  # unless it comes to its end
+        self.metrics.begin_work(key, self._queue.waited(key))
         try:
-            try:
-                if one_pass:
-                    result = Result(failed=True)  # unless it comes to its end
-                    result = await self._run(one_pass, key, writes)
-            finally:
-                self._busy -= 1
-                self._metrics.active = self._busy
-                self._wake()
-                if one_pass and (call := one_pass.overdue_call) and not call.done():
-                    await self._outwait(key, call)
-            if threads:
-                self._log(key).warning(
-                    "A thread of the last pass is still running. The next pass waits for it."
-                )
-                await threads.ended()
+            result = await self._visit(self._for_passes, key, one_pass)
         finally:
-            self._metrics.end_work(key)
-            self._finish(key, result, has_succeeded=bool(one_pass and one_pass.verdict.ready))
+            self.metrics.end_work(key)
+            self._finish_pass(key, result, has_succeeded=bool(one_pass and one_pass.verdict.ready))
 
     def _next_pass(self, key: Key, writes: OwnWrites) -> Pass | None:
-        entry = self._primaries.get(key)
-        if entry is None or not self._is_taking or not self.tenure.term.fence.is_open:
+        entry = self.primaries.get(key)
+        if entry is None or not self._for_passes.is_taking:
             return None
         memory = self._memories.pop(key, None)
         writes.saw_primary(entry.version)
@@ -155,45 +157,69 @@ class Controller:
             self, entry.raw, memory if memory and memory.uid == entry.uid else Memory(entry.uid), writes
         )
 
-    async def _run(self, one_pass: Pass, key: Key, writes: OwnWrites) -> Result:
+    async def _visit(self, workers: Workers, key: Key, visit: Visit | None) -> Result:
+        """Returns once nothing that it has started runs any more. The worker is free before that."""
+        threads, result = Threads(), Result()
+        current_threads.set(threads)
+        try:
+            if visit:
+                current_writes.set(visit.writes)
+                result = await (
+                    self._run(visit, key) if isinstance(visit, Pass) else self._traced(visit, key)
+                )
+        finally:
+            workers.busy -= 1
+            self.metrics.active = self._for_passes.busy
+            workers.wake()
+            if visit and visit.overdue_calls:
+                await self._outwait(key, visit)
+        if threads:
+            self.log(key).warning("A thread of the last pass is still running. The next pass waits for it.")
+            await threads.ended()
+        return result
+
+    async def _run(self, one_pass: Pass, key: Key) -> Result:
+        writes = one_pass.writes
         began, writes.causes = self._loop.time(), self._brake.begin_pass(key)
         if loop := self._brake.to_report(key, writes.causes):
-            await report_loop(self.tenure, self.declared.kind, key, one_pass.memory.uid, loop, self._log(key))
+            await report_loop(self.tenure, self.declared.kind, key, one_pass.memory.uid, loop, self.log(key))
         result = await (self._traced(one_pass, key) if tracing.is_on() else one_pass.run())
-        self._metrics.count(one_pass.verdict, result, self._loop.time() - began)
+        self.metrics.count(one_pass.verdict, result, self._loop.time() - began)
         if one_pass.memory:
             self._memories[key] = one_pass.memory
         return result
 
-    async def _outwait(self, key: Key, call: Call) -> None:
+    async def _outwait(self, key: Key, visit: Visit) -> None:
         """It no longer takes up a worker, but the object gets no pass beside it, and the term no end."""
+        calls = asyncio.gather(*(call for call in visit.overdue_calls if not call.done()))
         if is_being_cancelled():
-            call.cancel()
-        else:
-            self._log(key).error(
+            calls.cancel()
+        elif not calls.done():
+            self.log(key).error(
                 "The handler runs on, though it was cancelled for taking too long. The next pass waits for "
-                "it. Check that it lets asyncio.CancelledError through, which a bare `except` does not."
+                "it. Check that it lets asyncio.CancelledError through, which a bare `except` does not, and "
+                "that a plain function uses ctx.sleep or ctx.should_stop."
             )
-        await call
+        await calls
 
-    async def _traced(self, one_pass: Pass, key: Key) -> Result:
+    async def _traced(self, visit: Visit, key: Key) -> Result:
+        if not tracing.is_on():
+            return await visit.run()
         kind = self.declared.kind.name
         about = {"standfast.kind": kind, "k8s.namespace.name": key.namespace, "standfast.name": key.name}
-        with tracing.span(f"reconcile {kind}", about, starts_trace=True):
-            result = await one_pass.run()
-            verdict = one_pass.verdict
-            was_fenced = result.failed and verdict.ready
-            reason = "LeadershipLost" if was_fenced else verdict.reason
-            tracing.annotate({"standfast.reason": reason})
+        with tracing.span(f"{visit.title} {kind}", about, starts_trace=True):
+            result = await visit.run()
+            verdict = visit.verdict
+            tracing.annotate({"standfast.reason": verdict.reason})
             if result.failed or verdict.is_stalled:
-                tracing.fail(reason, verdict.message, verdict.bug)
+                tracing.fail(verdict.reason, verdict.message, verdict.bug)
         return result
 
-    def _finish(self, key: Key, result: Result, *, has_succeeded: bool) -> None:
+    def _finish_pass(self, key: Key, result: Result, *, has_succeeded: bool) -> None:
         writes = self._running.pop(key)
         news = writes.news(has_succeeded=has_succeeded)
         self._brake.end_pass(key, writes.causes, writes.left, news, self._loop.time())
-        if self._primaries.get(key) is None:
+        if (entry := self.primaries.get(key)) is None:
             result, news = Result(gone=True), []
             self._memories.pop(key, None)
             self._brake.forget(key)
@@ -203,7 +229,37 @@ class Controller:
         for change in news:
             self._add(key, change)
         self._queue.done(key, result, self._loop.time())
-        self._wake()
+        self._for_passes.wake()
+        # Each change to an object leads here, so nothing else need watch over its timers.
+        if (timers := self._timers) and (entry is None or timers.needs_review(key, entry)):
+            self._schedule(timers, key)
+        if self._next_turn and (workers := self._next_turn.pop(key, None)):
+            workers.resume(key)
 
-    def _log(self, key: Key) -> ObjectLog:
-        return ObjectLog(kind=self.declared.kind.name, **key._asdict())
+    async def _run_timer(self, key: Key, writes: OwnWrites) -> None:
+        assert self._timers
+        entry, run, result = self.primaries.get(key), None, Result()
+        if entry and self._for_timers.is_taking:
+            writes.saw_primary(entry.version)
+            run = self._timers.next_run(key, entry, writes)
+        try:
+            result = await self._visit(self._for_timers, key, run)
+        finally:
+            del self._running[key]
+            for change in writes.news(has_succeeded=False):  # the handler has not seen what a timer applied
+                self._on_change(key, change)
+            if (after := 0.0 if run and run.has_edited_status else result.after) is not None:
+                self.wake(key, after)
+            self._for_timers.queue.done(key, Result(gone=True), self._loop.time())
+            self._schedule(self._timers, key)
+            if workers := self._next_turn.pop(key, None):
+                workers.resume(key)
+
+    def _schedule(self, timers: Timers, key: Key) -> None:
+        entry, queue = self.primaries.get(key), self._for_timers.queue
+        timers.tidy(key, is_gone=entry is None)
+        if entry and (due := timers.review(key, entry)):
+            queue.add_later(key, self._loop.time() + max(due[0], 0.0))
+            self._for_timers.wake()
+        else:
+            queue.forget(key)

@@ -1,21 +1,23 @@
 """What an operator has declared for one kind: its handlers, the objects they get, and what it watches."""
 
 import inspect
-import types
-import typing
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Generic
+
+from typing_extensions import TypeVar
 
 from standfast.client.address import Key, key_for
 from standfast.client.selectors import EVERYTHING, Labels, Selector
 from standfast.kinds.base.kind import Kind
-from standfast.kinds.base.resource import Resource, Status, kind_of, part_type
-from standfast.kinds.base.wire import Json
+from standfast.kinds.base.resource import Progress, Resource, Status, kind_of, part_type
+from standfast.kinds.base.wire import Json, parse
 from standfast.reconcile.outcomes import Stalled
+from standfast.support.clock import require_seconds
 from standfast.support.errors import UsageError
-from standfast.support.signatures import signature_of
+from standfast.support.signatures import annotation_of, signature_of
 from standfast.support.versions import version_skew
 
 Name = str | tuple[str, str]
@@ -23,18 +25,19 @@ Names = str | Iterable[Name | None] | None
 """Each is a name in the same namespace, `"namespace/name"` or `(namespace, name)`."""
 
 NamesOf = Callable[[Any], Names]
+Referrer = TypeVar("Referrer", contravariant=True, default=Any)
 
 
 @dataclass(frozen=True)
-class Ref:
+class Ref(Generic[Referrer]):
     """The objects of `kind` that a primary refers to: `Ref(Secret, lambda site: [site.spec.tls_secret])`.
 
     Or those in its namespace that it selects: `Ref(Pod, labels=lambda site: site.spec.pod_labels)`.
     """
 
     kind: type[Resource]
-    names: NamesOf | None = None
-    labels: Callable[[Any], Labels | None] | None = field(default=None, kw_only=True)
+    names: Callable[[Referrer], Names] | None = None
+    labels: Callable[[Referrer], Labels | None] | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ class Mapper:
     names: NamesOf
 
 
-Watch = Ref | NamesOf | tuple[type[Resource], NamesOf]
+# The second is a kind of NamesOf. It makes mypy settle the primary's class before it reads a Ref's lambda.
+Watch = Ref[Referrer] | Callable[[Referrer], Names] | NamesOf | tuple[type[Resource], NamesOf]
 
 
 def understand_watch(watch: Watch) -> Ref | Mapper:
@@ -71,10 +75,7 @@ def understand_watch(watch: Watch) -> Ref | Mapper:
 
 def _annotated_kind(function: NamesOf) -> type[Resource] | None:
     try:
-        # The first alone: the others may name what only a type checker imports.
-        first = next(iter(signature_of(function).parameters.values()))
-        alone = types.SimpleNamespace(__annotations__={"first": first.annotation})
-        hint = typing.get_type_hints(alone, getattr(inspect.unwrap(function), "__globals__", {}))["first"]
+        hint = annotation_of(function, next(iter(signature_of(function).parameters)))
     except (NameError, StopIteration, TypeError, ValueError):
         return None
     return hint if isinstance(hint, type) and issubclass(hint, Resource) else None
@@ -102,10 +103,44 @@ Job = Callable[..., Awaitable[object]]
 
 
 @dataclass(frozen=True)
+class SideWork:
+    """What runs for each object besides its passes."""
+
+    role: ClassVar[str]
+    name: str
+    function: Handler = field(compare=False)
+
+    @cached_property
+    def failing(self) -> str:
+        """The type of the condition that shows its failure: `BackUpFailing` for `back_up`."""
+        return (
+            "".join(word[0].upper() + word[1:] for word in re.findall("[A-Za-z0-9]+", self.name)) + "Failing"
+        )
+
+
+class Daemon(SideWork):
+    role = "daemon"
+
+
+@dataclass(frozen=True)
+class Timer(SideWork):
+    role = "timer"
+    seconds: float | Callable[[Any], float | None] | None
+    timeout: float
+
+    def period_of(self, obj: Resource | None) -> float | None:
+        """`None` where it is off."""
+        seconds = self.seconds(obj) if callable(self.seconds) else self.seconds
+        return None if seconds in (None, 0) else require_seconds(f"The period of timer {self.name}", seconds)
+
+
+@dataclass(frozen=True)
 class Declaration:
     cls: type[Resource]
     reconcile: Handler | None = None
     finalize: Handler | None = None
+    timers: tuple[Timer, ...] = ()
+    daemons: tuple[Daemon, ...] = ()
     owns: tuple[type[Resource], ...] = ()
     watches: tuple[Ref | Mapper, ...] = ()
     reads: tuple[type[Resource], ...] = ()
@@ -134,6 +169,18 @@ class Declaration:
         """Whether `Ready` is ours to set. A Pod's, say, belongs to the kubelet."""
         status = part_type(self.cls, "status")
         return isinstance(status, type) and issubclass(status, Status)
+
+    @cached_property
+    def keeps_progress(self) -> bool:
+        return self.keeps_ready and issubclass(part_type(self.cls, "status"), Progress)
+
+    def selects(self, raw: bytes, labels: Mapping[str, str] | None) -> bool:
+        if self.fields and not has_fields(parse(raw), self.fields):
+            return False
+        return not self.labels or self.labels.matches(labels or {})
+
+    def fits_version(self, raw: bytes) -> bool:
+        return not (self.version and version_skew(_at(parse(raw), "spec.version"), self.version))
 
 
 def cached_kinds(declarations: Iterable[Declaration]) -> list[Kind]:

@@ -4,8 +4,11 @@ A pass only adds to plain numbers. They become metrics when they are scraped, on
 """
 
 import bisect
+import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -16,6 +19,7 @@ from standfast.support import clock
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _POWERS_OF_TEN = tuple(float(f"1e{power}") for power in range(-8, 4))
+_MOST_NAMES = 200  # a step's may hold an object's
 _PRIORITIES = ("0", "-100")  # controller-runtime's, for changed objects and for the backlog
 
 
@@ -35,6 +39,11 @@ class _Spread:
         return list(zip(names, itertools.accumulate(self._counts.copy()), strict=True))
 
 
+@dataclass(slots=True)
+class _Run:
+    result: str = "cancelled"
+
+
 class ControllerMetrics:
     def __init__(self, name: str, workers: int) -> None:
         self.name = name
@@ -44,6 +53,21 @@ class ControllerMetrics:
         self.passes = dict.fromkeys(("success", "error", "requeue", "requeue_after"), 0)
         self.seconds, self.waited, self.worked = map(_Spread, (_SECONDS, _POWERS_OF_TEN, _POWERS_OF_TEN))
         self._began: dict[Hashable, float] = {}
+        self.running: Counter[tuple[str, str]] = Counter()  # by role and name
+        self.runs: Counter[tuple[str, str, str]] = Counter()  # and result
+
+    @contextlib.contextmanager
+    def long_work(self, role: str, name: str) -> Iterator[_Run]:
+        """Counts one run of a step, a timer or a daemon. The block gives its result."""
+        if role == "step" and (role, name) not in self.running and len(self.running) >= _MOST_NAMES:
+            name = "(other)"
+        run = _Run()
+        self.running[role, name] += 1
+        try:
+            yield run
+        finally:
+            self.running[role, name] -= 1
+            self.runs[role, name, run.result] += 1
 
     def count_add(self) -> None:
         self.adds += 1
@@ -121,6 +145,22 @@ class ReconcileMetrics(Collector):
             for priority, count in zip(_PRIORITIES, each.depths(), strict=True):
                 depth.add_metric([each.name, each.name, priority], count)
         yield from (passes, depth)
+        for role in ("step", "timer", "daemon"):
+            yield from (family for family in self._of_long_work(role) if family.samples)
+
+    def _of_long_work(self, role: str) -> tuple[Metric, Metric]:
+        runs = CounterMetricFamily(
+            f"standfast_{role}_runs_total", f"Runs of {role}s.", labels=["controller", "name", "result"]
+        )
+        running = GaugeMetricFamily(
+            f"standfast_{role}s_running", f"The {role}s that are running.", labels=["controller", "name"]
+        )
+        for each in self._controllers:
+            for family, counts in ((runs, dict(each.runs)), (running, dict(each.running))):
+                for (of, *labels), count in counts.items():
+                    if of == role:
+                        family.add_metric([each.name, *labels], count)
+        return runs, running
 
     def _family(self, name: str, meaning: str, read: _Reading, labels: list[str]) -> Metric:
         spreads = HistogramMetricFamily(name, meaning, labels=labels)

@@ -36,6 +36,10 @@ class Immutable(Stalled, Invalid):
         self.reason, self.message = "Immutable", str(self)
 
 
+class TimedOut(StandfastError, TimeoutError):
+    """A step was cancelled for taking too long."""
+
+
 def checked_delay(after: object) -> float:
     if not isinstance(after, int | float) or math.isnan(after):
         raise UsageError(f"after= must be a number of seconds, not {after!r}.")
@@ -58,15 +62,15 @@ class Verdict:
         return self.level == logging.WARNING
 
     @property
+    def outcome(self) -> str:
+        return "success" if self.ready else "waiting" if self.level < logging.WARNING else "error"
+
+    @property
     def is_timeout(self) -> bool:
         return self.retry and self.reason == "Timeout"
 
 
 RECONCILED = Verdict(True, "Reconciled")
-
-
-def timed_out(seconds: float) -> Verdict:
-    return Verdict(False, "Timeout", f"The pass took longer than {seconds:g}s.", logging.ERROR, retry=True)
 
 
 def verdict_on(error: BaseException) -> Verdict:
@@ -76,6 +80,8 @@ def verdict_on(error: BaseException) -> Verdict:
         return Verdict(False, error.reason, error.message, logging.INFO, after=error.after)
     if isinstance(error, Stalled):
         return Verdict(False, error.reason, error.message, logging.WARNING)
+    if isinstance(error, TimedOut):
+        return Verdict(False, "Timeout", str(error), logging.ERROR, retry=True)
     bug = None if isinstance(error, StandfastError) else error
     return Verdict(False, "Error", describe(error), logging.ERROR, retry=True, bug=bug, origin=_origin(error))
 

@@ -32,12 +32,12 @@ class _WithStatus(msgspec.Struct, gc=False):
 _decode_status = msgspec.json.Decoder(_WithStatus).decode
 
 
-def _status_in(raw: bytes) -> Json:
+def status_in(raw: bytes) -> Json:
     status = _decode_status(raw).status
     return status if isinstance(status, dict) else {}
 
 
-def _orders_in(raw: bytes) -> tuple[Json, dict[tuple[str, str], str]]:
+def orders_in(raw: bytes) -> tuple[Json, dict[tuple[str, str], str]]:
     """All that others tell the handler: its content, and its labels and annotations.
 
     A generation would not do. Some kinds have none, and after a restore of etcd it can come round again.
@@ -61,41 +61,66 @@ class Primary:
         self.key = self.meta.key
         self._writes = writes
         self._written_version = -1
+        self._written = raw
         self._tenure = tenure
         self._kind = kind
 
     @property
     def status(self) -> Json:
-        return _status_in(self.raw)
+        return status_in(self.raw)
+
+    @property
+    def latest(self) -> bytes:
+        """The newest that we know of it."""
+        return entry.raw if (entry := self._cached()) and entry.uid == self.meta.uid else self._written
 
     @property
     def has_finalizer(self) -> bool:
         return self._tenure.cluster.finalizer in (self.meta.finalizers or ())
 
+    @property
+    def has_inherited_finalizer(self) -> bool:
+        return not self._inherited.isdisjoint(self.meta.finalizers or ())
+
+    @property
+    def needs_finalizer(self) -> bool:
+        return not self.has_finalizer or self.has_inherited_finalizer
+
+    @property
+    def _inherited(self) -> frozenset[str]:
+        """Only a finalize handler can do what a predecessor's finalizer stands for."""
+        cluster = self._tenure.cluster
+        return cluster.inherited_finalizers if cluster.kinds[self._kind].finalize else frozenset()
+
     async def add_finalizer(self) -> bool:
-        """Whether the object now holds it. `raw` is then the object as stored with it."""
+        """In place of those that we inherit. False if it is too late. Else `raw` is the object as stored."""
 
         def patch(raw: bytes) -> Json:
             meta = meta_of(raw)
-            finalizers = meta.finalizers or ()
-            if meta.deletion_timestamp or self._tenure.cluster.finalizer in finalizers:
-                return {}
-            return {"metadata": {"finalizers": [*finalizers, self._tenure.cluster.finalizer]}}
+            held = list(meta.finalizers or ())
+            wanted = [name for name in held if name not in self._inherited]
+            wanted += [] if (ours := self._tenure.cluster.finalizer) in held else [ours]
+            return {} if meta.deletion_timestamp or wanted == held else {"metadata": {"finalizers": wanted}}
 
         stored = await self._change(patch)
-        if stored is None:
+        if stored is None or meta_of(stored).deletion_timestamp:
             return False
         self.raw, self.meta = stored, meta_of(stored)
         self._writes.saw_primary(self.meta.version)
         return self.has_finalizer
 
-    async def remove_finalizer(self) -> None:
-        def patch(raw: bytes) -> Json:
-            finalizers = meta_of(raw).finalizers or ()
-            others = [name for name in finalizers if name != self._tenure.cluster.finalizer]
-            return {"metadata": {"finalizers": others}} if len(others) < len(finalizers) else {}
+    async def remove_finalizer(self) -> tuple[str, ...]:
+        """With those that we inherit. Returns the others."""
+        ours = self._inherited | {self._tenure.cluster.finalizer}
 
-        await self._change(patch)
+        def others_in(raw: bytes) -> tuple[str, ...]:
+            return tuple(name for name in meta_of(raw).finalizers or () if name not in ours)
+
+        def patch(raw: bytes) -> Json:
+            is_done = ours.isdisjoint(meta_of(raw).finalizers or ())
+            return {} if is_done else {"metadata": {"finalizers": others_in(raw)}}
+
+        return others_in(stored) if (stored := await self._change(patch)) else ()
 
     async def is_current(self, memory: Memory) -> bool:
         """Whether the server holds the object that this pass works from, and is not deleting it.
@@ -105,7 +130,7 @@ class Primary:
         live = await self._tenure.read_live(self._kind, self.key)
         if live is None or meta_of(live).deletion_timestamp:
             return False
-        (content, notes), (our_content, our_notes) = _orders_in(live), _orders_in(self.raw)
+        (content, notes), (our_content, our_notes) = orders_in(live), orders_in(self.raw)
         differing = {
             key: our_notes.get(key) for key in notes | our_notes if notes.get(key) != our_notes.get(key)
         }
@@ -133,24 +158,31 @@ class Primary:
             known = schema.at("status").pruned(idle.patch)
             if known == idle.known and schema is not UNKNOWN:
                 return
-        sent: Json = {}
+        stored = await self.change_status(edit)
+        changed_nothing = self._sent and stored is not None and self._written_version == version
+        memory.idle_status = IdleStatus(version, edit, self._sent, known) if changed_nothing else None
+
+    async def change_status(
+        self, edit: StatusEdit, check: Callable[[bytes], None] | None = None, *, dry_run: bool = False
+    ) -> bytes | None:
+        """`check` is given the very version that is the write's precondition, and may raise."""
+        self._sent: Json = {}
 
         def patch(raw: bytes) -> Json:
-            nonlocal sent
-            stored = _status_in(raw)
-            sent = merge_patch(
-                stored, edit.replayed_on(stored, clock.format_time(self._tenure.api.clock.wall_time()))
-            )
-            return {"status": sent} if sent else {}
+            if check:
+                check(raw)
+            stored, now = status_in(raw), clock.format_time(self._tenure.api.clock.wall_time())
+            self._sent = merge_patch(stored, edit.replayed_on(stored, now))
+            return {"status": self._sent} if self._sent else {}
 
-        stored = await self._change(patch, "status")
-        changed_nothing = sent and stored is not None and self._written_version == version
-        memory.idle_status = IdleStatus(version, edit, sent, known) if changed_nothing else None
+        return await self._change(patch, "status", dry_run)
 
     def _cached(self) -> Entry | None:
         return self._tenure.cluster.primaries[self._kind].get(self.key)
 
-    async def _change(self, patch_for: Callable[[bytes], Json], subresource: str = "") -> bytes | None:
+    async def _change(
+        self, patch_for: Callable[[bytes], Json], subresource: str = "", dry_run: bool = False
+    ) -> bytes | None:
         """The object afterwards, or `None` if it is gone."""
         entry = self._cached()
         raw: bytes | None = self.raw
@@ -166,7 +198,9 @@ class Primary:
                 return None
             patch.setdefault("metadata", {})["resourceVersion"] = meta.resource_version
             try:
-                answer = await self._tenure.api.patch(self._kind, self.key, patch, subresource=subresource)
+                answer = await self._tenure.api.patch(
+                    self._kind, self.key, patch, subresource=subresource, dry_run=dry_run
+                )
             except Conflict:
                 if not attempts_left:
                     raise
@@ -176,7 +210,9 @@ class Primary:
                     await self._require_status_subresource()
                 return None
             else:
-                self._written_version = meta_of(answer).version
+                if dry_run:
+                    return answer
+                self._written, self._written_version = answer, meta_of(answer).version
                 self._writes.wrote_primary(meta.version, self._written_version)
                 return answer
         return raw if raw is self.raw or (raw and meta_of(raw).uid == self.meta.uid) else None

@@ -102,6 +102,16 @@ class WorkQueue(Generic[K]):
         self._running[key] = _Running(now, waited=now - since)
         return key
 
+    def put_back(self, key: K) -> None:
+        """Undoes `take`. It is the next to be taken."""
+        run = self._running.pop(key)
+        self._changed[key] = run.since - run.waited
+        self._changed.move_to_end(key, last=False)
+
+    def forget(self, key: K) -> None:
+        """Undoes `add_later`."""
+        self._timers.pop(key, None)
+
     def done(self, key: K, result: Result, now: float) -> None:
         run = self._running.pop(key)
         failures = self._failures.pop(key, 0) + 1

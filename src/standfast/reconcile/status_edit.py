@@ -14,6 +14,9 @@ from standfast.reconcile.fields import ABSENT, value_at
 from standfast.reconcile.own_writes import OwnWrites
 from standfast.support.redaction import as_message, as_reason
 
+Records = dict[tuple[str, str], Json]
+"""Of steps and timers, by the status's field and their name."""
+
 _LONGEST_MESSAGE = 32768
 
 
@@ -31,14 +34,22 @@ class StatusEdit(msgspec.Struct):
     before: Json = field(default_factory=dict)  # the status through its class, before and after the handler
     after: Json = field(default_factory=dict)
     conditions: dict[str, Json] = field(default_factory=dict)  # set on top, by type
+    removed: set[str] = field(default_factory=set)  # types of conditions
+    progress: Records = field(default_factory=dict)
     generation: int | None = None  # given where the runtime keeps the status
 
     def set_condition(self, type_: str, ok: bool | None, reason: str, message: str) -> None:
         self.conditions[type_] = new_condition(type_, ok, reason, message)
+        self.removed.discard(type_)
+
+    def remove_condition(self, type_: str) -> None:
+        self.conditions.pop(type_, None)
+        self.removed.add(type_)
 
     @property
     def is_empty(self) -> bool:
-        return self.generation is None and not self.conditions and self.before == self.after
+        has_more = self.conditions or self.removed or self.progress
+        return self.generation is None and not has_more and self.before == self.after
 
     @property
     def is_stored(self) -> bool:
@@ -46,6 +57,8 @@ class StatusEdit(msgspec.Struct):
         if self.after is not self.before or self.generation != self.stored.get("observedGeneration", -1):
             return False
         found = _by_type(self.stored)
+        if self.progress or not self.removed.isdisjoint(found):
+            return False
         for type_, condition in self.conditions.items():
             stored = found.get(type_, {})
             if stored.get("observedGeneration") != self.generation or not condition.items() <= stored.items():
@@ -62,6 +75,10 @@ class StatusEdit(msgspec.Struct):
             conditions = self._merged_conditions(_by_type(latest), timestamp)
             if conditions or not self.after.get("conditions"):  # else they are not keyed by type
                 status["conditions"] = conditions
+        if self.removed and not self.removed.isdisjoint(_by_type(status)):
+            status["conditions"] = [each for each in status["conditions"] if each["type"] not in self.removed]
+        for (part, name), record in self.progress.items():
+            status[part] = (records := status.get(part) or {}) | {name: records.get(name, {}) | record}
         return status
 
     def _merged_conditions(self, stored: dict[str, Json], timestamp: str) -> list[Json]:
@@ -96,6 +113,12 @@ class Assignments:
     def __call__(self, model: object, name: str) -> None:
         if written := self._writes.primary:
             self._assigned[id(model), name] = (model, written)
+
+    def so_far(self) -> dict[tuple[int, str], tuple[object, bytes]]:
+        return dict(self._assigned)
+
+    def forget(self, saved: dict[tuple[int, str], tuple[object, bytes]]) -> None:
+        self._assigned = {at: each for at, each in self._assigned.items() if saved.get(at) is not each}
 
     def status_before(self, obj: Resource, found: Json) -> Json:
         """What the handler's edits start from: the status that it `found`, or else its own later write."""

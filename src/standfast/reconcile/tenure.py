@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Collection, Sequence
 
 from standfast.client.address import Key
-from standfast.client.api import Written
+from standfast.client.api import Api, Written
 from standfast.client.errors import NotFound
 from standfast.client.events import EventRecorder
 from standfast.kinds.base.kind import Kind
@@ -17,6 +18,7 @@ from standfast.reconcile.cluster import Cluster
 from standfast.reconcile.context import TaskContext
 from standfast.reconcile.controller import Controller
 from standfast.reconcile.declaration import Job
+from standfast.reconcile.made_by import MarkingApi
 from standfast.reconcile.outcomes import verdict_on
 from standfast.reconcile.own_writes import current_writes
 from standfast.reconcile.user_code import call_in_own_task, is_being_cancelled
@@ -34,18 +36,27 @@ class Tenure:
     def __init__(self, cluster: Cluster, term: Term, identity: str, stop: Stop) -> None:
         self.cluster = cluster
         self.term = term
+        self.loop = asyncio.get_running_loop()
         self.api = dataclasses.replace(cluster.api, gate=term.fence, after_write=self._after_write)
         quiet = dataclasses.replace(self.api, after_write=cluster.cache.record)  # an Event is no pass's work
         self.events = EventRecorder(quiet, f"standfast.dev/{self.api.field_manager}", identity)
         self._stop = stop
-        self._controllers = [Controller(self, each) for each in cluster.kinds.values()]
+        self.controllers = {kind: Controller(self, each) for kind, each in cluster.kinds.items()}
         self._tasks: list[asyncio.Task[None]] = []
+
+    @functools.cached_property
+    def users_api(self) -> Api:
+        return MarkingApi(**{each.name: getattr(self.api, each.name) for each in dataclasses.fields(Api)})
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stop.is_requested
 
     async def run(self, jobs: Sequence[Job], on_start: Callable[[], None]) -> None:
         """Returns after a stop or a loss, once every pass and task has ended."""
         try:
             with contextlib.ExitStack() as taking_work:
-                for controller in self._controllers:
+                for controller in self.controllers.values():
                     taking_work.enter_context(controller.collecting())
                 await first_of(self._start(jobs, on_start), self.term.ending())
         except BaseException:
@@ -54,9 +65,11 @@ class Tenure:
         finally:
             passes = {
                 task: f"{each.declared.kind.name} {key}"
-                for each in self._controllers
+                for each in self.controllers.values()
                 for task, key in each.passes.items()
             }
+            for daemons in filter(None, (each.daemons for each in self.controllers.values())):
+                self._tasks += daemons.tasks.values()
             work = passes | {task: task.get_name() for task in self._tasks}
             self.term.has_stray_work = True  # until the opposite is known
             try:
@@ -68,7 +81,7 @@ class Tenure:
         # Only the server can tell: after a restore of etcd, the last leader's cache is as wrong as ours.
         await self.cluster.cache.catch_up()
         log.info("Leading.", extra={"term": self.term.token})
-        for controller in self._controllers:
+        for controller in self.controllers.values():
             controller.start()
         for job in jobs:
             name = getattr(job, "__name__", "task")

@@ -45,6 +45,10 @@ class TimeLimit:
         finally:
             del self._due[verdict]
 
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
     def _expire(self) -> None:
         self._timer = None
         for verdict, due in self._due.items():
@@ -56,7 +60,10 @@ class TimeLimit:
 
 
 async def call_in_own_task(
-    function: Callable[..., Awaitable[object]], *arguments: object, limit: TimeLimit | None = None
+    function: Callable[..., Awaitable[object]],
+    *arguments: object,
+    limit: TimeLimit | None = None,
+    more_time: Callable[[], float] = float,
 ) -> None:
     """Awaits the call in a task of its own, so that it can neither fake nor swallow a cancellation.
 
@@ -65,10 +72,12 @@ async def call_in_own_task(
     ended: asyncio.Future[bool] = asyncio.Future()
     call = asyncio.Task(_failure_of(function, arguments, ended))
     try:
-        if limit and not await limit.is_kept(ended) and not call.done():
-            call.cancel()
-            await asyncio.wait([call], timeout=_TIME_TO_CLEAN_UP)
-            raise Overdue(call)
+        if limit and not await limit.is_kept(ended):
+            while not call.done() and (seconds := more_time()) > 0:
+                await asyncio.wait([call], timeout=seconds)
+            if call.cancel():
+                await asyncio.wait([call], timeout=_TIME_TO_CLEAN_UP)
+                raise Overdue(call)
     except asyncio.CancelledError:
         call.cancel()
     try:

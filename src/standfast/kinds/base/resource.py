@@ -58,6 +58,29 @@ class Status(Model, omit_defaults=True):
     conditions: list[Condition] = field(default_factory=list)
 
 
+class StepRecord(Model, omit_defaults=True):
+    """The latest run of a step."""
+
+    key: str = ""
+    state: str = ""
+    attempts: int = 0
+    since: datetime | None = None
+    result: str = ""
+
+
+class TimerRecord(Model, omit_defaults=True):
+    """The latest run of a timer that succeeded."""
+
+    last_run: datetime | None = None
+
+
+class Progress(Status, omit_defaults=True):
+    """A status in which the runtime also stores steps and timers. Handlers only read those."""
+
+    steps: dict[str, StepRecord] = field(default_factory=dict)
+    timers: dict[str, TimerRecord] = field(default_factory=dict)
+
+
 class EmptyPart(functools.partial[Any]):
     """The default factory of a `spec` or `status` that was declared without one."""
 

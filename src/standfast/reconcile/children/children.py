@@ -91,7 +91,7 @@ class Children:
         self._notices = notices
         self._keeps_ready = declared.keeps_ready
         self._spared: set[tuple[str, str, str]] = set()
-        self._failures: list[StandfastError] = []
+        self._failures: list[tuple[str, StandfastError]] = []
         followers.file(primary.key, ())
         self._prepared = 0
         self._wanted: set[tuple[str, Key]] = set()
@@ -130,14 +130,15 @@ class Children:
                 self._spared.add(_identity(obj, self._owner))
         return applied
 
-    def raise_failures(self, *, beside: NotReady | None = None) -> None:
+    def raise_failures(self, *, beside: NotReady | None = None, made_by: str | None = None) -> None:
         """Raises what `apply_each` and `prune` met, if anything. `beside` is what the handler raised."""
-        if self._failures:
-            raise combined([*self._failures, *filter(None, [beside])])
+        if self._failures and (met := [error for maker, error in self._failures if made_by in (None, maker)]):
+            self._failures = [each for each in self._failures if made_by not in (None, each[0])]
+            raise combined([*met, *filter(None, [beside])])
 
     def _failed(self, error: StandfastError) -> None:
         self._log.debug("Going on after a failure: %s", error)
-        self._failures.append(error)
+        self._failures.append((current_maker.get(), error))
 
     async def create_once(self, obj: Manifest, *, owned: bool) -> bytes:
         kind, key, body = await self._prepare(obj, owned)

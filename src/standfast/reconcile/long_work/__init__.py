@@ -1,0 +1,1 @@
+"""Work that outlasts a pass: steps, timers and daemons."""

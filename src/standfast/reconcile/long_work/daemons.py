@@ -1,0 +1,193 @@
+"""`@operator.daemon`: a call for each object, for as long as that object stays the same and we lead."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from standfast.cache.entry import Entry, meta_of
+from standfast.client.address import Key
+from standfast.kinds.base.resource import Resource
+from standfast.leadership.term import Threads, current_threads
+from standfast.reconcile.declaration import Daemon
+from standfast.reconcile.memory import Memory
+from standfast.reconcile.own_writes import OwnWrites
+from standfast.reconcile.primary import orders_in
+from standfast.reconcile.visit import SideVisit
+from standfast.support.backoff import backoff
+from standfast.support.errors import StandfastError
+from standfast.support.waiting import running, uninterrupted
+
+if TYPE_CHECKING:
+    from standfast.reconcile.controller import Controller
+
+_LONGEST_PAUSE = 60.0
+_HEALTHY_AFTER = 10.0
+_TIME_TO_END = 5.0
+
+
+class Daemons:
+    """Those of one controller. The next call for an object begins only when the last one has ended."""
+
+    def __init__(self, controller: Controller) -> None:
+        self.tasks: dict[tuple[Key, Daemon], asyncio.Task[None]] = {}  # the tenure ends those that are left
+        self._controller = controller
+        self._started_for: dict[tuple[Key, Daemon], Hashable] = {}
+        self._context = contextvars.copy_context()  # the term's
+        self._is_starting = False
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[None]:
+        """After the block, no daemon starts."""
+
+        def on_change(key: Key, old: Entry | None, new: Entry | None) -> None:
+            self._follow(key)
+
+        self._controller.primaries.subscribe(on_change)
+        try:
+            yield
+        finally:
+            self._is_starting = False
+            self._controller.primaries.unsubscribe(on_change)
+
+    def start(self) -> None:
+        self._is_starting = True
+        for key, _ in self._controller.primaries.items():
+            self._follow(key)
+
+    async def outwait(self, key: Key, timeout: float) -> list[str]:
+        """The names of the object's daemons that still run after that long."""
+        tasks = {
+            task: each.name
+            for each in self._controller.declared.daemons
+            if (task := self.tasks.get((key, each)))
+        }
+        return [tasks[task] for task in (await asyncio.wait(tasks, timeout=timeout))[1]] if tasks else []
+
+    def _follow(self, key: Key) -> None:
+        if not self._is_starting:
+            return
+        wanted = self._wanted(key)
+        for daemon in self._controller.declared.daemons:
+            if self._started_for.get(which := (key, daemon)) == wanted:
+                continue
+            is_first_notice = self._started_for.pop(which, None) is not None
+            if task := self.tasks.get(which):
+                if is_first_notice:  # a second one would cut its clean-up short
+                    task.cancel()
+                    asyncio.get_running_loop().call_later(_TIME_TO_END, self._complain, which, task)
+            elif wanted and self._controller.tenure.term.fence.is_open:
+                self._started_for[which] = wanted
+                name = f"daemon {daemon.name} of {self._controller.declared.kind.name} {key}"
+                task = asyncio.create_task(
+                    self._keep_running(*which), name=name, context=self._context.copy()
+                )
+                self.tasks[which] = task
+                task.add_done_callback(functools.partial(self._ended, which))
+
+    def _wanted(self, key: Key) -> Hashable | None:
+        """What tells one state of the object from the next, or `None` if no daemon should run for it."""
+        entry = self._controller.primaries.get(key)
+        if entry is None or not self._controller.serves(raw := entry.raw, meta := meta_of(raw)):
+            return None
+        return meta.uid, meta.generation or hash(msgspec.json.encode(orders_in(raw)[0], order="sorted"))
+
+    def _ended(self, which: tuple[Key, Daemon], task: asyncio.Task[None]) -> None:
+        del self.tasks[which]
+        self._follow(which[0])
+
+    def _complain(self, which: tuple[Key, Daemon], task: asyncio.Task[None]) -> None:
+        if not task.done():
+            self._controller.log(which[0]).error(
+                "Daemon %s runs on, though it was told to stop. Its next start and `finalize` wait for it. "
+                "Let asyncio.CancelledError through, or in a plain function use ctx.sleep.",
+                which[1].name,
+            )
+
+    async def _keep_running(self, key: Key, daemon: Daemon) -> None:
+        controller, threads, failures, memory = self._controller, Threads(), 0, None
+        now = controller.tenure.api.clock.now
+        current_threads.set(threads)
+        while (entry := controller.primaries.get(key)) and controller.tenure.term.fence.is_open:
+            began, memory = now(), memory or Memory(entry.uid)
+            run = DaemonRun(controller, entry.raw, memory, _Unheard(controller, key), daemon)
+            try:
+                result = await run.run()
+            finally:
+                await uninterrupted(_all_ended(run, threads))
+            if result.after is not None:
+                controller.wake(key, result.after)
+            if run.has_returned:
+                return
+            failures = 1 if now() - began > _LONGEST_PAUSE else failures + 1
+            await asyncio.sleep(run.verdict.after or backoff(failures, first=0.25, limit=_LONGEST_PAUSE))
+
+
+async def _all_ended(run: DaemonRun, threads: Threads) -> None:
+    await asyncio.gather(*run.overdue_calls)
+    await threads.ended()
+
+
+class _Unheard(OwnWrites):
+    """Passes run beside a daemon, so to them its writes are anybody's."""
+
+    def __init__(self, controller: Controller, key: Key) -> None:
+        super().__init__((controller.declared.kind, key))
+        self._entry = functools.partial(controller.primaries.get, key)
+
+    @property
+    def primary(self) -> bytes | None:
+        """What its next assignment to the status is compared with."""
+        return entry.raw if (entry := self._entry()) else None
+
+    def applied(self, *written: object) -> None:
+        pass
+
+
+class DaemonRun(SideVisit):
+    is_endless = True
+    has_returned = False
+
+    async def _work(self) -> None:
+        await self._call(self._beside_its_asks, self._decode(), None)
+        self.has_returned = True
+
+    async def _beside_its_asks(self, obj: Resource, ctx: Any) -> None:
+        async with running(self._carry_out_asks()):
+            await self.work.function(obj, ctx)
+
+    async def _carry_out_asks(self) -> None:
+        """Its conditions and Events cannot wait for its end."""
+        asked, after_pass = asyncio.Event(), self.after_pass
+        after_pass.on_ask = asked.set
+
+        def recover() -> None:
+            if self.work.failing.encode() in self.primary.latest:
+                after_pass.status.remove_condition(self.work.failing)
+                asked.set()
+
+        timer = asyncio.get_running_loop().call_later(_HEALTHY_AFTER, recover)
+        try:
+            while await asked.wait():
+                asked.clear()
+                if after_pass.requeue_after is not None:
+                    self.controller.wake(self.primary.key, after_pass.requeue_after)
+                    after_pass.requeue_after = None
+                await self._write_asked_for(asked)
+        finally:
+            timer.cancel()
+
+    async def _write_asked_for(self, asked: asyncio.Event) -> None:
+        try:
+            await self.post_events()
+            await self.save_status()
+        except StandfastError as error:
+            self.log.warning("The status that daemon %s gave is not written yet. %s", self.work.name, error)
+            await asyncio.sleep(_HEALTHY_AFTER)
+            asked.set()

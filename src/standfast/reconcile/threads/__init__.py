@@ -1,0 +1,1 @@
+"""Plain `def` functions, which run in threads."""
