@@ -1,7 +1,9 @@
 """`exec` against a scripted server. test_on_node.py has the real one."""
 
 import asyncio
+import contextlib
 import dataclasses
+import gc
 import json
 import os
 import subprocess
@@ -290,6 +292,20 @@ print(json.dumps({{"apiVersion": version, "kind": "ExecCredential", "status": st
     assert far.requests[1].path == "/k8s/c-1/api/v1/namespaces/default/pods/db-0/exec"
     assert (far.requests[1].headers["Impersonate-User"], common_name(far.peer)) == ("other", "me")
     assert len(asked) == 2
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [talking(SUCCESS, wait_for_the_end), talking(hang_up), talking(wait_for_the_end, protocols=[V5])],
+)
+async def test_nothing_is_left_for_the_garbage_collector(tmp_path, answer):
+    complaints = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, about: complaints.append(about["message"]))
+    async with Scripted(tmp_path, answer) as far:
+        with contextlib.suppress(StandfastError):
+            await far.client.exec("db-0", ["true"])
+    gc.collect()
+    assert not complaints
 
 
 def test_aiohttp_is_imported_only_on_use():

@@ -1,15 +1,19 @@
 """`logs` against a scripted server. test_on_node.py has the real one."""
 
 import asyncio
+import os
+import socket
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import uvloop
 from aiohttp import web
 
 from standfast import StandfastError
 from standfast.client import Invalid, Unavailable
 from standfast.client.pods import logs
 from standfast.leadership.fence import Fence
+from standfast.testing.replica import eventually
 from tests.client.scripted_pods import Scripted, refusing, under
 from tests.harness.proxy import forever
 
@@ -91,3 +95,34 @@ async def test_a_node_that_lacks_the_pod_is_not_taken_for_its_absence(tmp_path):
     async with Scripted(tmp_path, answer) as far:
         with pytest.raises(Unavailable, match="its node answers"):
             await far.client.logs("db-0")
+
+
+def test_a_slow_reader_gets_the_end_of_a_log_whose_server_has_hung_up(tmp_path):
+    async def check():
+        has_begun, is_held_back, has_ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+        async def answer(request):
+            response = web.StreamResponse()
+            await response.prepare(request)
+            await response.write(b"first\n")
+            await has_begun.wait()
+            await response.write(b"x" * 300_000)
+            await is_held_back.wait()
+            await response.write_eof(b"\nlast\n")
+            with socket.socket(fileno=os.dup(request.get_extra_info("socket").fileno())) as raw:
+                raw.shutdown(socket.SHUT_WR)  # as Go does, without waiting for TLS's goodbye
+            has_ended.set()
+            return response
+
+        async with Scripted(tmp_path, answer, printing(b"other")) as far:
+            lines = far.client.logs("db-0", follow=True)
+            assert await anext(lines) == "first"
+            has_begun.set()
+            (connection,) = far.client._api.transport._pool._open
+            await eventually(lambda: connection._is_paused, "the connection to be held back")
+            is_held_back.set()
+            await has_ended.wait()
+            await far.client.logs("db-0")  # by its end, the loop has seen the hang-up
+            assert [line[:4] async for line in lines] == ["xxxx", "last"]
+
+    uvloop.run(check())

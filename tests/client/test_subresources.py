@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from standfast import Client, StandfastError
+from standfast import Client, Model, Resource, StandfastError, Status
 from standfast.client import (
     Conflict,
     EvictionBlocked,
@@ -16,6 +16,8 @@ from standfast.client import (
 )
 from standfast.client.http.request import ambient_gate
 from standfast.client.typed import BorrowedClient
+from standfast.deploy.crd.definition import crds_for
+from standfast.deploy.install import install_crds
 from standfast.kinds import ObjectMeta
 from standfast.kinds.apps_v1 import Deployment
 from standfast.kinds.authentication_v1 import TokenRequest
@@ -24,7 +26,7 @@ from standfast.kinds.policy_v1 import Eviction, PodDisruptionBudget
 from standfast.leadership.fence import Fence, LeadershipLost
 from standfast.operator.declarations import understand_permissions
 from standfast.support.redaction import redact
-from tests.client.tools import config_map, hang_up_after, impersonating, names, script
+from tests.client.tools import config_map, hang_up_after, impersonating, names, new_group, script
 from tests.harness.proxy import refusal
 
 LABELS = {"app": "db"}
@@ -67,6 +69,8 @@ async def test_scale_sets_replicas_and_spares_a_successor(client):
     assert (await client.get(Deployment, "web", subresource="scale"))["spec"] == {"replicas": 3}
     await client.scale(web, replicas=0)
     assert (await client.get(Deployment, "web", subresource="status")).spec.replicas == 0
+    await client.scale(web, replicas=1)
+    assert (await client.get(Deployment, "web")).spec.replicas == 1
 
     await client.delete(web)
     with pytest.raises(NotFound):
@@ -74,6 +78,26 @@ async def test_scale_sets_replicas_and_spares_a_successor(client):
     await deployment(client)
     with pytest.raises(Conflict):
         await client.scale(web, replicas=2)
+
+
+async def test_scale_works_for_a_custom_kind(client):
+    class HerdSpec(Model):
+        replicas: int = 1
+
+    class HerdStatus(Status):
+        replicas: int = 0
+
+    class Herd(Resource, group=new_group(), version="v1", scale=True):
+        spec: HerdSpec
+        status: HerdStatus
+
+    await install_crds(client, crds_for([Herd]))
+    herd = await client.create(Herd(metadata=ObjectMeta(name="one"), spec=HerdSpec()))
+    await client.scale(herd, replicas=4)
+    assert (await client.get(Herd, "one")).spec.replicas == 4
+    herd.metadata.uid = "of-a-predecessor"
+    with pytest.raises(Conflict):
+        await client.scale(herd, replicas=5)
 
 
 async def test_scale_explains_a_wrong_call(client):

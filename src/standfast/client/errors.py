@@ -140,6 +140,11 @@ class Refusal(msgspec.Struct):
         return self.code == 500 and _DROPPED_VERSION.search(self.message) is not None
 
     @property
+    def is_failed_test(self) -> bool:
+        """Of a JSON patch. The server says no more than this."""
+        return self.code == 422 and self.message.startswith("the server rejected our request")
+
+    @property
     def is_by_fence(self) -> bool:
         """The server reads the Lease from a cache, so it may refuse a new leader for a moment."""
         return self.code == 422 and self.message.endswith(FENCE_MESSAGE)

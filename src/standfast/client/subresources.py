@@ -1,6 +1,8 @@
-"""Subresources that take or give a kind of their own, such as a ServiceAccount's token. No I/O."""
+"""Subresources that take or give a kind of their own, such as a ServiceAccount's token."""
 
 from standfast.client.address import Key, key_for
+from standfast.client.api import JSON_PATCH, Api
+from standfast.client.errors import Conflict, Invalid, refusal_of
 from standfast.client.manifests import Manifest, as_given
 from standfast.client.pods.target import POD
 from standfast.kinds.base.kind import Kind
@@ -48,3 +50,22 @@ def answer_to(obj: Manifest, answer: bytes) -> Resource | Json:
     if parsed.get("kind") == "Status":
         return obj if isinstance(obj, Resource) else to_manifest(obj)
     return as_given(obj, answer)
+
+
+async def scale(api: Api, kind: Kind, key: Key, uid: str, replicas: int, dry_run: bool) -> None:
+    if not uid:
+        await api.patch(kind, key, {"spec": {"replicas": replicas}}, subresource="scale", dry_run=dry_run)
+        return
+    # The scale of a custom kind ignores a UID in a merge patch.
+    steps = [
+        {"op": "test", "path": "/metadata/uid", "value": uid},
+        {"op": "add", "path": "/spec/replicas", "value": replicas},
+    ]
+    try:
+        await api.patch(kind, key, steps, content_type=JSON_PATCH, subresource="scale", dry_run=dry_run)
+    except Invalid as error:
+        if not refusal_of(error).is_failed_test:
+            raise
+        raise Conflict(
+            f"Cannot scale {kind.name} {key}: a newer one has taken its name.", status=409
+        ) from None

@@ -315,9 +315,8 @@ class Client:
         if type(replicas) is not int or replicas < 0:
             raise UsageError(f"scale needs replicas= as a whole number from 0 up, not {replicas!r}.")
         kind, key, uid = await self._target(target, name, namespace)
-        patch = {"metadata": {"uid": uid} if uid else {}, "spec": {"replicas": replicas}}
         async with self._needing(kind, "scale"):
-            await self._api.patch(kind, key, patch, subresource="scale", dry_run=dry_run)
+            await subresources.scale(self._api, kind, key, uid, replicas, dry_run)
 
     async def evict(
         self,

@@ -108,11 +108,15 @@ async def open_channel(
             raise refused if error.status == 403 and not refusal_of(error).message else error from None
         except aiohttp.ClientError:
             raise Unavailable(f"Cannot {request.action}: the server's WebSocket is faulty.") from None
-        if not socket.protocol:
-            raise refused
-        channel = Channel(socket, request, connector.wire.go_live())
-        async with running(channel.keep_to_fence()), running(channel.keep_pinging()):
-            yield channel
+        try:
+            if not socket.protocol:
+                raise refused
+            channel = Channel(socket, request, connector.wire.go_live())
+            async with running(channel.keep_to_fence()), running(channel.keep_pinging()):
+                yield channel
+        finally:
+            connector.wire.close()  # first, so that aiohttp waits for no goodbye
+            await socket.close()
 
 
 class _Connector(aiohttp.BaseConnector):
