@@ -1,6 +1,6 @@
-"""standfast alone, at scale: growth, a relist, latency under a backlog, and idling.
+"""standfast alone, at scale: growth, a relist, latency under a backlog, idling, and timers.
 
-.venv/bin/python -m benchmarks.scale [growth] [backlog]
+.venv/bin/python -m benchmarks.scale [growth] [backlog] [timers]
 """
 
 import argparse
@@ -11,6 +11,7 @@ import re
 import statistics
 from pathlib import Path
 
+from benchmarks.subjects import timed_widgets
 from benchmarks.subjects.widgets import Widget
 from benchmarks.work import Usage, create_all, pod, usage_of, widget
 from standfast import Client
@@ -37,10 +38,12 @@ class Bench:
     def proxy(self) -> FaultProxy:
         return FaultProxy(self._plane, self._folder)
 
-    def start(self, subject: str, count: int, proxy: FaultProxy | None = None) -> ReplicaProcess:
+    def start(
+        self, subject: str, count: int, proxy: FaultProxy | None = None, *flags: str, **env: str
+    ) -> ReplicaProcess:
         log, kubeconfig = self._folder / f"{next(self._runs)}.log", (proxy or self._plane).kubeconfig
-        command = ["run", str(SUBJECTS / subject)]
-        return ReplicaProcess(command, kubeconfig=kubeconfig, log_file=log, env={"COUNT": str(count)})
+        command = ["run", str(SUBJECTS / subject), *flags]
+        return ReplicaProcess(command, kubeconfig=kubeconfig, log_file=log, env={"COUNT": str(count), **env})
 
 
 async def metric(replica: ReplicaProcess, name: str) -> float:
@@ -127,6 +130,28 @@ async def backlog(bench: Bench, count: int) -> None:
         print(f"  {passes[-1] - passes[0]:.0f} passes, at most {busiest:.0f} in 5 s")
 
 
+async def timers(bench: Bench, count: int) -> None:
+    """Two replicas idle side by side, so that both meet the same noise. One has a timer for each object."""
+
+    def start(timer: str) -> ReplicaProcess:
+        return bench.start("timed_widgets.py", count, None, "--election=none", TIMER=timer)
+
+    await install_crds(bench.client, crds_for([timed_widgets.Widget]))
+    await create_all(bench.client, (widget(number) | {"spec": None} for number in range(count)))
+    with start("0") as replica:
+        await has_passed(replica, count)
+    with start("0") as plain, start("1") as timed:
+        for replica in (plain, timed):
+            await has_passed(replica, count)
+        await asyncio.sleep(IDLE_SECONDS / 2)
+        before = [usage_of(each.pid) for each in (plain, timed)]
+        await asyncio.sleep(2 * IDLE_SECONDS)
+        for title, replica, earlier in zip(("no timer", "a timer each"), (plain, timed), before, strict=True):
+            cpu, peak = usage_of(replica.pid)
+            share = (cpu - earlier.cpu) / (2 * IDLE_SECONDS)
+            print(f"{count} settled objects with {title}: {share:.2%} of a core, and {peak:.1f} MiB")
+
+
 async def _edit(client: Client, number: int) -> float:
     async def is_served() -> bool:
         found = await client.list(ConfigMap, fields=f"metadata.name=widget-{number}")
@@ -139,7 +164,7 @@ async def _edit(client: Client, number: int) -> float:
 
 
 async def main(works: list[str], count: int) -> None:
-    for work in (growth, backlog):
+    for work in (growth, backlog, timers):
         if work.__name__ in works:
             with ControlPlane() as plane, ScratchFolder("standfast-benchmark-") as folder:
                 async with Client(plane.kubeconfig) as client:
@@ -148,7 +173,7 @@ async def main(works: list[str], count: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("works", nargs="*", default=["growth", "backlog"])
+    parser.add_argument("works", nargs="*", default=["growth", "backlog", "timers"])
     parser.add_argument("--count", type=int, default=10_000)
     options = parser.parse_args()
     asyncio.run(main(options.works, options.count))
