@@ -51,6 +51,7 @@ def without_await(method: Function) -> str:
     method = copy.deepcopy(method)
     method.body = method.body[:1] if ast.get_docstring(method) else [ast.Expr(ast.Constant(...))]
     returns = ast.unparse(method.returns or ast.Constant(None))
+    returns = re.sub(r"^Coroutine\[Any, Any, (.*)\]$", r"\1", returns)
     for decorator in method.decorator_list[:]:
         if ast.unparse(decorator).endswith("asynccontextmanager"):
             method.decorator_list.remove(decorator)

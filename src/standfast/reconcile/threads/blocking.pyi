@@ -6,7 +6,6 @@ import logging
 from collections.abc import (
     Awaitable,
     Callable,
-    Coroutine,
     Generator,
     Iterable,
     Mapping,
@@ -167,7 +166,7 @@ class BlockingClient:
         timestamps: bool = False,
         follow: Literal[False] = False,
         limit: int = OUTPUT_LIMIT,
-    ) -> Coroutine[Any, Any, str]: ...
+    ) -> str: ...
     @overload
     def logs(
         self,
