@@ -137,7 +137,7 @@ async def timers(bench: Bench, count: int) -> None:
         return bench.start("timed_widgets.py", count, None, "--election=none", TIMER=timer)
 
     await install_crds(bench.client, crds_for([timed_widgets.Widget]))
-    await create_all(bench.client, (widget(number) | {"spec": None} for number in range(count)))
+    await create_all(bench.client, map(widget, range(count)))
     with start("0") as replica:
         await has_passed(replica, count)
     with start("0") as plain, start("1") as timed:

@@ -7,6 +7,7 @@ from standfast import Context, Operator, Progress, Resource
 
 
 class Widget(Resource, group="example.com", version="v1"):
+    spec: dict[str, str]
     status: Progress
 
 
