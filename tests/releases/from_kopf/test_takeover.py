@@ -62,7 +62,7 @@ class Move:
             "KUBECONFIG": str(self.plane.kubeconfig),
             "KUBECACHEDIR": str(self.fleet.folder / "kubectl"),
         }
-        command = ["sh", "-ec", script.replace("-n operators", f"-n {self.namespace}")]
+        command = ["sh", "-ec" if check else "-c", script.replace("-n operators", f"-n {self.namespace}")]
         done = subprocess.run(
             command, cwd=self.fleet.folder, env=env, capture_output=True, text=True, timeout=60
         )
@@ -102,7 +102,9 @@ class Move:
 
     async def children(self, *names):
         """All that a takeover must leave alone."""
-        found = [await self.client.get(kind, name) for name in names for kind in (Deployment, StatefulSet, Service)]
+        found = [
+            await self.client.get(kind, name) for name in names for kind in (Deployment, StatefulSet, Service)
+        ]
         return [
             (meta.uid, meta.generation, meta.labels, meta.owner_references, each.spec)
             for each in found
@@ -178,14 +180,23 @@ async def test_the_port_takes_over_from_kopf_and_gives_back(kopf_python, plane, 
     await client.delete(Shop, "late")
     assert "no new finalizers" in move.follow("op: replace", check=False)
     await client.patch(Shop, "late", {"metadata": {"finalizers": None}})
+    assert [shop.metadata.finalizers for shop in await client.list(Shop)] == [
+        [KOPFS],
+        [KOPFS],
+        [OTHERS, KOPFS],
+    ]
     move.follow(f"{LAST_HANDLED}={{}}")
     move.follow("deployment/kopf-shops --replicas=1")
+    for name in ("steady", "edited", "new"):
+        await client.patch(Shop, name, {"status": {"count": None}}, subresource="status")
     kopf = move.start_kopf()
     await move.shop("edited", lambda shop: shop.status.update == {"from": "shop:2", "to": "shop:3"})
     await move.shop("new", lambda shop: shop.status.update == {"from": "", "to": "shop:1"})
+    await move.shop("steady", lambda shop: shop.status.update)  # for the field that the CRD dropped
     assert await move.children("steady", "edited", "new") == before
 
     for name in ("steady", "edited", "new"):
+        await move.shop(name, lambda shop: shop.status.count)  # its timer is back
         await client.delete(Shop, name)
     await gone(client, Shop, "edited")
     await gone(client, Shop, "new")
@@ -201,4 +212,4 @@ async def test_the_port_takes_over_from_kopf_and_gives_back(kopf_python, plane, 
     move.shell("sed -i.old 's/ count:/ counted:/' shops.py")
     await remove_crd(client, "shops.example.com")
     answer = move.follow("--validate=strict", check=False)
-    assert set(re.findall(r'unknown field "(.+?)"', answer)) == {"spec.note", "status.count"}
+    assert set(re.findall(r'unknown field "(?:\w+\.)?(\w+)"', answer)) == {"note", "count"}
