@@ -95,9 +95,7 @@ async def provide(tenant: Tenant, ctx: Context[Server]) -> None:
     settings = ctx.get(ConfigMap, tenant.spec.settings)
     if settings is None:
         raise Waiting("NoSettings", f"Create the ConfigMap {tenant.spec.settings}.")
-    deployment = await ctx.apply(deployment_for(tenant, settings, login))
-    if not is_rolled_out(deployment):
-        raise Waiting("RollingOut", "Not all Pods are up to date and available.")
+    ctx.require_ready(await ctx.apply(deployment_for(tenant, settings, login)))
 
 
 @operator.finalize(Tenant)
@@ -132,10 +130,3 @@ def deployment_for(tenant: Tenant, settings: ConfigMap, login: Secret) -> Deploy
             ),
         )
     )
-
-
-def is_rolled_out(deployment: Deployment) -> bool:
-    status = deployment.status
-    counts = (status.replicas, status.updated_replicas, status.available_replicas)
-    is_current = status.observed_generation == deployment.metadata.generation
-    return is_current and all((count or 0) == deployment.spec.replicas for count in counts)

@@ -60,6 +60,9 @@ async def test_exec(on_node):
     result = await client.exec("db", ["sh", "-c", 'echo "$0"; echo warn >&2', "a b&c=é+%"])
     assert (result.returncode, result.stdout, result.stderr) == (0, "a b&c=é+%\n", "warn\n")
 
+    script = "# a long script\n" * 5000 + "echo done"
+    assert (await client.exec(pod, ["sh", "-c", script])).stdout == "done\n"
+
     large = os.urandom(10_000_000)
     assert (await client.exec(pod, ["cat"], stdin=large)).stdout_bytes == large
     assert hashlib.md5(large).hexdigest() in (await client.exec(pod, ["md5sum"], stdin=large)).stdout

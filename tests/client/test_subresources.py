@@ -157,9 +157,12 @@ async def test_delete_all_takes_what_matches(client):
 
 async def test_delete_all_refuses_a_forgotten_selector(client):
     await client.create(config_map())
-    for empty in ({}, {"labels": {}}, {"labels": " "}, {"labels": {"matchLabels": {}}}, {"fields": ","}):
+    blank_fields = ({"fields": each} for each in (",", "=", "==", "!=", "=,="))
+    for empty in ({}, {"labels": {}}, {"labels": " "}, {"labels": {"matchLabels": {}}}, *blank_fields):
         with pytest.raises(StandfastError, match="everything=True if you mean that"):
             await client.delete_all(ConfigMap, **empty)
+    with pytest.raises(StandfastError, match="namespace= is empty"):
+        await client.delete_all(ConfigMap, namespace="", everything=True)
     with pytest.raises(StandfastError, match="has no namespaces"):
         await client.delete_all(Namespace, namespace="shop", labels="never=set")
     assert names(await client.list(ConfigMap)) == ["one"]

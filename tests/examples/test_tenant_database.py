@@ -37,7 +37,7 @@ async def test_a_tenant_from_apply_to_delete(cluster, plane, databases):
     kubectl = Kubectl(plane.binary("kubectl"), cluster.kubeconfig)
     async with cluster.run(operator) as running:
         kubectl("apply", "-f", SAMPLE)
-        tenant = await running.settled(await cluster.client.get(Tenant, "acme"), reason="RollingOut")
+        tenant = await running.settled(await cluster.client.get(Tenant, "acme"), reason="ChildNotReady")
         password = await working_password(cluster, databases)
         await cluster.mark_available("acme")
         await asyncio.to_thread(kubectl, "wait", "--for=condition=Ready", "tenant/acme")
@@ -65,9 +65,9 @@ async def test_pods_roll_for_new_settings_or_a_new_login_and_nothing_else(cluste
         label = client.patch(ConfigMap, "acme-settings", {"metadata": {"labels": {"team": "a"}}})
         assert await generation_after(label, "Reconciled") == 1
         theme = client.patch(ConfigMap, "acme-settings", {"data": {"THEME": "light"}})
-        assert await generation_after(theme, "RollingOut") == 2
+        assert await generation_after(theme, "ChildNotReady") == 2
         password = await working_password(cluster, databases)
-        assert await generation_after(client.delete(Secret, "acme"), "RollingOut") == 3
+        assert await generation_after(client.delete(Secret, "acme"), "ChildNotReady") == 3
         assert await working_password(cluster, databases) != password
         await client.delete(ConfigMap, "acme-settings")
         await running.settled(tenant, reason="NoSettings")

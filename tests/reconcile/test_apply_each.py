@@ -1,6 +1,7 @@
 """One child that fails holds back neither the others nor `prune`."""
 
 import asyncio
+import contextlib
 
 import pytest
 
@@ -50,7 +51,9 @@ async def test_the_rest_is_applied_and_pruned_and_the_failure_is_tried_again(cli
         assert (await settled(client)).status.served_by == "a c"
 
 
-@pytest.mark.parametrize("broken", [{"data": {"key": "not base64"}}, {"apiVersion": "v0"}, {"kind": None}])
+@pytest.mark.parametrize(
+    "broken", [{"data": {"key": "not base64"}}, {"apiVersion": "v0"}, {"kind": None}, {"kind": "Secrte"}]
+)
 async def test_a_child_whose_manifest_cannot_be_sent_is_spared(client, run, operator, broken):
     @operator.reconcile(Widget, owns=[Secret], prune=True)
     async def handle(obj, ctx):
@@ -61,6 +64,39 @@ async def test_a_child_whose_manifest_cannot_be_sent_is_spared(client, run, oper
     async with run(operator):
         await settled(client)
         await edit(client, reason="Error", text="broken")
+    assert await names(client, Secret) == ["a"]
+
+
+async def test_what_cannot_be_told_spares_every_child(client, run, operator):
+    good = [manifest("v1", "Secret", name) for name in "ab"]
+    mistakes = {
+        "by name": dict(zip("ab", good, strict=True)),
+        "nested": [good],
+        "a List": [{"apiVersion": "v1", "kind": "List", "items": good}],
+    }
+
+    @operator.reconcile(Widget, owns=[Secret], prune=True)
+    async def handle(obj, ctx):
+        await ctx.apply_each(mistakes.get(obj.spec.text, good))
+
+    await client.create(widget())
+    async with run(operator):
+        await settled(client)
+        for mistake in mistakes:
+            await edit(client, reason="Error", text=mistake)
+            assert await names(client, Secret) == ["a", "b"]
+
+
+async def test_a_failure_that_the_handler_catches_spares_the_child_too(client, run, operator):
+    @operator.reconcile(Widget, owns=[Secret], prune=True)
+    async def handle(obj, ctx):
+        with contextlib.suppress(StandfastError):
+            await ctx.apply(manifest(obj.spec.text or "v1", "Secret", "a"))
+
+    await client.create(widget())
+    async with run(operator):
+        await settled(client)
+        await edit(client, text="v0")
     assert await names(client, Secret) == ["a"]
 
 

@@ -44,7 +44,8 @@ async def test_a_delete_while_nobody_leads_is_noticed(client, run, operator, wri
     reason = "Busy" if script else "Reconciled"
     await client.create(widget(refs=["database"], script=script))
     async with run(operator):
-        await settled(client, reason=reason)
+        conditions = (await settled(client, reason=reason)).status.conditions
+    assert [each.type for each in conditions] == ["Ready", "CreatedOnce"]
     assert await writes.take() == ["create secrets database 201", "patch widgets/status one 200"]
     async with run(operator):
         await barrier(client)

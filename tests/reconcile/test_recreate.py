@@ -9,7 +9,7 @@ from standfast import Operator
 from standfast.kinds.apps_v1 import StatefulSet
 from standfast.kinds.base.derived import kind_named
 from standfast.kinds.batch_v1 import Job
-from standfast.kinds.core_v1 import PersistentVolumeClaim, Pod
+from standfast.kinds.core_v1 import PersistentVolumeClaim, Pod, Secret
 from standfast.kinds.events_v1 import Event
 from standfast.testing.fixture.cluster import open_cluster
 from tests.harness.in_process import settled
@@ -113,6 +113,28 @@ async def test_a_refusal_leaves_the_child_alone(client, run, operator, before, a
         message = ready_of(await edit(client, reason="Immutable", text="b")).message
     assert all(each in message for each in words.split(".*"))
     assert await client.get(kind, "one") == child
+
+
+@pytest.mark.parametrize("writer", ["someone else", "create_once"])
+async def test_a_secret_is_not_deleted_with_data_that_no_apply_gave(client, run, operator, writer):
+    @operator.reconcile(Widget, owns=[Secret])
+    async def handle(obj, ctx):
+        if writer == "create_once":
+            await ctx.create_once(Secret(type="a", string_data={"password": "generated"}))
+        data = {"new" if obj.spec.text else "old": "given"}
+        await ctx.apply(Secret(type=obj.spec.text or "a", string_data=data), recreate=True)
+
+    await client.create(widget())
+    async with run(operator):
+        await settled(client)
+        child = await client.patch(Secret, "one", {"stringData": {"password": "generated"}})
+        assert (
+            "would be lost: password." in ready_of(await edit(client, reason="Immutable", text="b")).message
+        )
+        assert await client.get(Secret, "one") == child
+        await client.patch(Secret, "one", {"data": {"password": None}})
+        await settled(client)
+    assert (await client.get(Secret, "one")).data == {"new": b"given"}
 
 
 @pytest.mark.parametrize("event", ["the owner changes", "the child is given away", "an outage"])

@@ -1,11 +1,15 @@
 """The options of a delete, the guard on deleting many, and evictions."""
 
+import re
+
 from standfast.client.address import Collection
 from standfast.client.api import Api
 from standfast.client.errors import Conflict, NotFound, refusal_of
 from standfast.client.pods.target import POD, PodTarget
 from standfast.kinds.base.wire import Json
 from standfast.support.errors import UsageError
+
+_FIELD_TERM = re.compile(r"\w!?=")  # to the server, a selector that names no field matches all
 
 
 def delete_options(propagation: str, grace_period: int | None, uid: str = "") -> Json:
@@ -22,8 +26,11 @@ def check_extent(collection: Collection, namespace: str | None, everything: bool
     kind = collection.kind
     if namespace and not kind.namespaced:
         raise UsageError(f"{kind.name} has no namespaces, so namespace= would spare nothing. Leave it out.")
-    # To the server, a field selector with no term in it matches all.
-    if not (collection.labels or "=" in (collection.fields or "") or everything is True):
+    if namespace == "" and kind.namespaced:
+        raise UsageError(
+            f"namespace= is empty. Name one, or leave it out to delete in {collection.namespace}."
+        )
+    if not (collection.labels or _FIELD_TERM.search(str(collection.fields)) or everything is True):
         raise UsageError(
             f"With no selector, this would delete all {collection}. Give labels= or fields=, or "
             "everything=True if you mean that."

@@ -17,6 +17,8 @@ from standfast.support.redaction import as_message, as_reason
 Records = dict[tuple[str, str], Json]
 """Of steps and timers, by the status's field and their name."""
 
+CREATED_ONCE = "CreatedOnce"  # the condition that lists what `create_once` has made
+
 _LONGEST_MESSAGE = 32768
 
 
@@ -97,6 +99,8 @@ class StatusEdit(msgspec.Struct):
                     old.get("lastTransitionTime") if old.get("status") == condition.get("status") else None
                 )
                 merged[type_] = condition | {"lastTransitionTime": since or timestamp}
+        if "Ready" not in stored and CREATED_ONCE in merged:  # people and scripts read the first one
+            merged[CREATED_ONCE] = merged.pop(CREATED_ONCE)
         return list(merged.values())
 
 

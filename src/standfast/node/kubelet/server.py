@@ -20,6 +20,7 @@ from standfast.operator.port import Port
 from standfast.support.errors import UsageError
 
 _MOST_CONNECTIONS = 512
+_LONGEST_ADDRESS = 1 << 20  # the kubelet's. It holds an exec's whole command
 _LAST_OUTPUT = 0.5
 
 
@@ -91,7 +92,7 @@ async def serve_kubelet(settings: KubeletSettings, agent: Agent) -> None:
     async def anything_else(_: web.Request) -> web.StreamResponse:
         raise web.HTTPBadRequest(text="A standfast node serves only logs, exec and port forwards.")
 
-    app = web.Application(middlewares=[only_the_api_server])
+    app = web.Application(middlewares=[only_the_api_server], handler_args={"max_line_size": _LONGEST_ADDRESS})
     app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", logs, allow_head=False)
     app.router.add_route("*", "/exec/{namespace}/{pod}/{container}", execute)
     app.router.add_route("*", "/portForward/{namespace}/{pod}", forward)

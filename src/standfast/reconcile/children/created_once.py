@@ -11,9 +11,7 @@ from standfast.client.address import Key
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json
 from standfast.reconcile.memory import Memory
-from standfast.reconcile.status_edit import StatusEdit
-
-CONDITION = "CreatedOnce"
+from standfast.reconcile.status_edit import CREATED_ONCE, StatusEdit
 
 _MOST = 100
 
@@ -28,7 +26,7 @@ class CreatedOnce:
     def __init__(self, memory: Memory, stored: Json, generation: int | None, edit: StatusEdit | None) -> None:
         """`stored` is the owner's status. `edit` is `None` where that is not ours to write."""
         listed = stored.get("conditions") if edit else None
-        record = next((each for each in listed or () if each.get("type") == CONDITION), None)
+        record = next((each for each in listed or () if each.get("type") == CREATED_ONCE), None)
         self._memory = memory
         self._edit = edit
         self._labels = {*memory.created_once, *filter(None, (record or {}).get("message", "").split(", "))}
@@ -59,5 +57,10 @@ class CreatedOnce:
         self._memory.created_once = labels = tuple(sorted(self._labels))
         if self._edit and self._is_due:
             # Not redacted: these are names, and one may well be a value in the Secret that it names.
-            record = {"type": CONDITION, "status": "True", "reason": "Recorded", "message": ", ".join(labels)}
-            self._edit.conditions[CONDITION] = record
+            record = {
+                "type": CREATED_ONCE,
+                "status": "True",
+                "reason": "Recorded",
+                "message": ", ".join(labels),
+            }
+            self._edit.conditions[CREATED_ONCE] = record

@@ -1,10 +1,27 @@
 """The one outcome of a pass that went on after some of its writes had failed. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from standfast.reconcile.outcomes import NotReady, Stalled, Waiting
 from standfast.reconcile.summary import summary
 from standfast.support.errors import StandfastError
+from standfast.support.logs import ObjectLog
+
+
+class Failures:
+    def __init__(self, log: ObjectLog, maker: Callable[[], str]) -> None:
+        self._maker = maker
+        self._log = log
+        self._met: list[tuple[str, StandfastError]] = []  # with the step, timer or daemon that met it
+
+    def add(self, error: StandfastError) -> None:
+        self._log.debug("Going on after a failure: %s", error)
+        self._met.append((self._maker(), error))
+
+    def raise_any(self, beside: NotReady | None, made_by: str | None) -> None:
+        if self._met and (met := [error for maker, error in self._met if made_by in (None, maker)]):
+            self._met = [each for each in self._met if made_by not in (None, each[0])]
+            raise combined([*met, *filter(None, [beside])])
 
 
 def combined(failures: Sequence[StandfastError]) -> StandfastError:

@@ -9,6 +9,7 @@ from standfast.client.errors import AlreadyExists, Invalid
 from standfast.client.selectors import Selector
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json, plain
+from standfast.reconcile.fields import applied_entry
 from standfast.reconcile.outcomes import Immutable, Waiting
 
 _STATEFUL_SET = "statefulsets.apps"
@@ -28,6 +29,9 @@ _RESOURCES = {
     _STATEFUL_SET,
     "storageclasses.storage.k8s.io",
 }
+_DATA = ("data", "binaryData")
+_TOKEN = "kubernetes.io/service-account-token"  # a controller fills it in again
+_MOST_KEYS_SHOWN = 5
 _POD = Kind("", "v1", "Pod", "pods")
 _LOOK_AGAIN = 5.0  # for a kind that is not watched
 
@@ -55,6 +59,9 @@ async def objection(api: Api, kind: Kind, key: Key, body: Json, live: Json) -> s
     """Why `live` must not be deleted for `body`. Raises `Forbidden` where a right is missing."""
     if kind.resource not in _RESOURCES:
         return f"data may be lost with a {kind.name}."
+    if lost := _keys_of_others(body, live, api.field_manager):
+        keys = ", ".join(lost[:_MOST_KEYS_SHOWN])
+        return f"keys that no apply gave would be lost: {keys}. Give them too, or remove them."
     spec = body.get("spec") or {}
     # A crash after the delete would lose the count, so it is not carried over.
     if "replicas" not in spec and (replicas := (live.get("spec") or {}).get("replicas", 1)) > 1:
@@ -68,6 +75,20 @@ async def objection(api: Api, kind: Kind, key: Key, body: Json, live: Json) -> s
     if kind.resource == _STATEFUL_SET and await _misses_pods(api, key, spec["selector"], live):
         return "the new selector does not match its Pods. Add the labels to the Pod template first."
     return None
+
+
+def _keys_of_others(body: Json, live: Json, manager: str) -> list[str]:
+    """Of a Secret or a ConfigMap, which may hold the only copy of a password."""
+    if live.get("type") == _TOKEN:
+        return []
+    applied = (applied_entry(live, manager, body["apiVersion"]) or {}).get("fieldsV1") or {}
+    given = {key for part in _DATA for key in body.get(part) or ()}
+    return [
+        key
+        for part in _DATA
+        for key in live.get(part) or ()
+        if key not in given and f"f:{key}" not in applied.get(f"f:{part}", ())
+    ]
 
 
 def _without_held_ports(body: Json, live: Json) -> Json:
