@@ -151,6 +151,8 @@ class Declarations:
     permissions: list[Permission] = dataclasses.field(default_factory=list)
     hooks: list[Hook] = dataclasses.field(default_factory=list)
     converters: dict[Step, Callable[[Any], Any]] = dataclasses.field(default_factory=dict)
+    drops: dict[Step, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    migrated: list[Kind] = dataclasses.field(default_factory=list)
     defined: list[type[Resource]] = dataclasses.field(
         default_factory=list
     )  # beside the operator, in its file

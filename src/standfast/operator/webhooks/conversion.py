@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from standfast.kinds.base.resource import ObjectMeta, Resource, Status, kind_of
+from standfast.kinds.base.resource import ObjectMeta, Progress, Resource, Status, kind_of
 from standfast.kinds.base.wire import Json, decode, to_manifest
 from standfast.operator.webhooks.partial import convert_part, may_be_part
 from standfast.support.errors import StandfastError, UsageError, describe
@@ -34,13 +34,13 @@ def versions_of(converters: Converters) -> dict[str, list[type[Resource]]]:
     for classes in found.values():
         for source in classes:
             for target in classes:
-                _route(converters, source, kind_of(target).api_version)
+                route(converters, source, kind_of(target).api_version)
     return found
 
 
 def convert(converters: Converters, request: ConversionRequest) -> Json:
     try:
-        objects = [_converted(converters, each, request.desired) for each in request.objects]
+        objects = [converted(converters, each, request.desired) for each in request.objects]
     except Exception as error:
         log.error(
             "A conversion failed: %s",
@@ -54,23 +54,28 @@ def convert(converters: Converters, request: ConversionRequest) -> Json:
     return {"uid": request.uid, "result": {"status": "Success"}, "convertedObjects": objects}
 
 
-def _converted(converters: Converters, stored: Json, desired: str) -> Json:
-    if stored["apiVersion"] == desired:
-        return stored
-    identity = (stored["apiVersion"], stored["kind"])
-    cls = next(
+def class_of(converters: Converters, obj: Json) -> type[Resource] | None:
+    identity = (obj["apiVersion"], obj["kind"])
+    return next(
         (each for each, _ in converters if (kind_of(each).api_version, kind_of(each).name) == identity), None
     )
-    if cls is None:
-        raise UsageError(f"Nothing converts {identity[1]} from {identity[0]}. Add an @operator.convert.")
-    route, metadata = _route(converters, cls, desired), stored.get("metadata") or {}
+
+
+def converted(converters: Converters, stored: Json, desired: str) -> Json:
+    if stored["apiVersion"] == desired:
+        return stored
+    if (cls := class_of(converters, stored)) is None:
+        raise UsageError(
+            f"Nothing converts {stored['kind']} from {stored['apiVersion']}. Add an @operator.convert."
+        )
+    steps, metadata = route(converters, cls, desired), stored.get("metadata") or {}
 
     def follow_route(obj: Resource) -> Resource:
-        for step in route:
+        for step in steps:
             obj = _carry_over(obj, converters[step](obj), step[1])
         return obj
 
-    result = convert_part(stored, cls, route[-1][1], follow_route) if may_be_part(stored, cls) else None
+    result = convert_part(stored, cls, steps[-1][1], follow_route) if may_be_part(stored, cls) else None
     if result is None:
         result = to_manifest(follow_route(decode(cls, msgspec.json.encode(stored))))
     changeable = {key: result.get("metadata", {}).get(key, {}) for key in ("labels", "annotations")}
@@ -86,17 +91,19 @@ def _carry_over(source: Resource, result: object, target: type[Resource]) -> Res
     old, new = getattr(source, "status", None), getattr(result, "status", None)
     if isinstance(old, Status) and isinstance(new, Status) and not new.conditions:
         new.conditions, new.observed_generation = old.conditions, old.observed_generation
+    if isinstance(old, Progress) and isinstance(new, Progress):
+        new.steps, new.timers = new.steps or old.steps, new.timers or old.timers
     return result
 
 
-def _route(converters: Converters, source: type[Resource], desired: str) -> list[Step]:
+def route(converters: Converters, source: type[Resource], desired: str) -> list[Step]:
     routes: list[tuple[type[Resource], list[Step]]] = [(source, [])]
-    for reached, route in routes:  # grows as it goes, so the shortest comes first
+    for reached, steps in routes:  # grows as it goes, so the shortest comes first
         if kind_of(reached).api_version == desired:
-            return route
+            return steps
         seen = {cls for cls, _ in routes}
         routes += [
-            (step[1], [*route, step]) for step in converters if step[0] is reached and step[1] not in seen
+            (step[1], [*steps, step]) for step in converters if step[0] is reached and step[1] not in seen
         ]
     raise UsageError(
         f"Nothing converts {source.__name__} to {desired}. Add an @operator.convert for that way too."
