@@ -4,7 +4,8 @@ import pytest
 
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import Secret
-from tests.long_work.kinds import Store, edit, settled, store
+from standfast.kinds.events_v1 import Event
+from tests.long_work.kinds import Store, edit, once, settled, store
 
 
 def login():
@@ -67,3 +68,39 @@ async def test_ready_comes_before_a_record_that_a_step_has_saved(client, run, op
     await client.create(store())
     async with run(operator):
         assert [each.type for each in (await settled(client)).status.conditions] == ["Ready", "CreatedOnce"]
+
+
+async def test_a_password_that_only_a_step_asks_for_is_missed_too(client, run, operator):
+    @operator.reconcile(Store, owns=[Secret], prune=True)
+    async def handle(obj, ctx):
+        async def set_up():
+            await ctx.create_once(login())
+
+        await ctx.step("set-up", set_up, key=obj.spec.version)
+        obj.status.note = " ".join(each.metadata.name for each in ctx.children(Secret))
+
+    await client.create(store())
+    async with run(operator):
+        await settled(client)
+        await client.delete(Secret, "login")
+        await once(client, lambda obj: not obj.status.note)
+        await edit(client, version="2")
+    assert len(await client.list(Event, fields="reason=CreatedAgain")) == 1
+
+
+async def test_a_steps_child_outlasts_the_handlers_interest_in_it(client, run, operator):
+    @operator.reconcile(Store, owns=[Secret], prune=True)
+    async def handle(obj, ctx):
+        async def give():
+            await ctx.apply(login())
+
+        await ctx.step("set-up", give)
+        if obj.spec.script:
+            await give()
+
+    await client.create(store(script="give it too"))
+    async with run(operator):
+        await settled(client)
+        [uid] = await uids(client)
+        await edit(client, script="")
+        assert await uids(client) == [uid]

@@ -14,6 +14,7 @@ MADE_BY = "standfast.dev/made-by"
 
 current_maker: ContextVar[str] = ContextVar("current_maker", default="")
 
+_MADE_BY_BYTES = MADE_BY.encode()
 _STEP = "step/"
 _MOST_OTHER_STEPS = 32
 
@@ -51,7 +52,7 @@ class MarkingApi(Api):
 
 def marked(manifest: Json, live: bytes | None = None) -> Json:
     """With the current maker's mark, if it is a child. `live` is the one that exists."""
-    if not (maker := current_maker.get()):
+    if not ((maker := current_maker.get()) or (live and _MADE_BY_BYTES in live)):
         return manifest
     metadata = manifest.get("metadata") or {}
     mark = _joined(_mark_of(parse(live)), maker) if live else maker
@@ -87,8 +88,8 @@ def _joined(old: str, maker: str) -> str:
     if _is_for_good(maker):
         return maker if old else ""  # a child of the handler's stays unmarked, or the two would fight over it
     ours, theirs = maker.splitlines(), [] if _is_for_good(old) else old.splitlines()
-    if set(ours) <= set(theirs):
-        return old
+    if set(ours) <= set(theirs):  # as with the handler itself, which has no line
+        return "\n".join(theirs)
     step = ours[-1].rpartition("/")[0]
 
     def is_outdated(line: str) -> bool:

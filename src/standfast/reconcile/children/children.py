@@ -86,7 +86,7 @@ class Children:
         self._primary = primary
         self._status = status
         self._notices = notices
-        self._keeps_ready = declared.keeps_ready
+        self._declared = declared
         self._ownership = Owner(
             declared.kind, primary.meta, declared.version, tenure.cluster.inherited_labels
         )
@@ -140,7 +140,7 @@ class Children:
 
     @functools.cached_property
     def _creations(self) -> Creations:
-        edit = self._status if self._keeps_ready and not self._owner.deletion_timestamp else None
+        edit = self._status if self._declared.keeps_ready and not self._owner.deletion_timestamp else None
         record = CreatedOnce(self._memory, self._primary.status, self._owner.generation, edit)
         return Creations(self._tenure, self._ownership, record, self._writes, self._log)
 
@@ -158,7 +158,7 @@ class Children:
 
     def _forget_created_once(self, pruned: Iterable[tuple[Kind, Key]]) -> None:
         if self._memory.created_once or _RECORD in self._primary.raw:
-            self._creations.forget_unasked(pruned)
+            self._creations.forget_unasked(pruned, keep_secrets=self._declared.keeps_progress)
 
     def forget_unwanted(self) -> None:
         self._forget_created_once(())

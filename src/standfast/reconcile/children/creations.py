@@ -50,16 +50,24 @@ class Creations:
             record.note(label, is_new=False)
         return await self._mark_found(kind, live) if owned else live
 
-    def forget_unasked(self, pruned: Iterable[tuple[Kind, Key]]) -> None:
+    def forget_unasked(self, pruned: Iterable[tuple[Kind, Key]], *, keep_secrets: bool) -> None:
+        """`keep_secrets` is for kinds with steps and timers, which ask for a lost password only later."""
+        gone = {self._label(*each) for each in pruned}
+
         @functools.cache
-        def remaining() -> set[str]:
+        def existing() -> set[str]:
             return {
                 self._label(view.kind, key)
                 for view in self._tenure.cluster.related.values()
                 for key, _ in view.controlled_by(self._owner.meta.uid)
-            } - {self._label(*each) for each in pruned}
+            }
 
-        self._record.forget_unasked(lambda label: label in remaining())
+        def is_kept(label: str) -> bool:
+            return label not in gone and (
+                (keep_secrets and label.startswith("secrets/")) or label in existing()
+            )
+
+        self._record.forget_unasked(is_kept)
 
     def _label(self, kind: Kind, key: Key) -> str:
         return label_of(kind, key, self._owner.meta.namespace)
