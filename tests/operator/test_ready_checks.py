@@ -6,6 +6,7 @@ import aiohttp
 from standfast import Operator
 from standfast.operator import ready_checks
 from standfast.support.redaction import note_secret
+from standfast.support.waiting import running
 from standfast.testing.replica import eventually
 
 
@@ -49,3 +50,14 @@ async def test_readyz_fails_with_a_checks_message_while_it_raises_or_hangs(plane
         await asyncio.sleep(0.05)  # several periods
     thaw.set()  # only now: the stop has not waited for it
     assert calls == [1]
+
+
+async def test_a_lambda_is_awaited_and_false_is_a_failure():
+    async def ping():
+        raise ConnectionError("refused")
+
+    checks = ready_checks.ReadyChecks([lambda: ping(), lambda: False, lambda: None])
+    async with running(checks.run(None)):
+        await eventually(lambda: "yet to answer" not in str(checks.problems))
+    causes = [each.partition("fails: ")[2] for each in checks.problems]
+    assert causes == ["ConnectionError: refused", "It returned False."]

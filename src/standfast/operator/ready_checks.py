@@ -8,7 +8,7 @@ from concurrent.futures import Future
 
 from standfast.reconcile.threads.bridge import in_untracked_thread
 from standfast.reconcile.user_code import Overdue, TimeLimit, call_in_own_task, is_being_cancelled
-from standfast.support.errors import describe
+from standfast.support.errors import StandfastError, describe
 from standfast.support.redaction import as_message
 from standfast.support.signatures import signature_of
 
@@ -41,11 +41,13 @@ class ReadyChecks:
         async def ask() -> None:
             nonlocal thread
             if inspect.iscoroutinefunction(check):
-                await check(*arguments)
-                return
-            if thread is None or thread.done():  # one that hangs gets no company
-                thread = in_untracked_thread(lambda: check(*arguments))
-            await asyncio.wrap_future(thread)
+                answer: object = check(*arguments)
+            else:
+                if thread is None or thread.done():  # one that hangs gets no company
+                    thread = in_untracked_thread(lambda: check(*arguments))
+                answer = await asyncio.wrap_future(thread)
+            if (await answer if inspect.isawaitable(answer) else answer) is False:  # as a lambda's may be
+                raise StandfastError("It returned False.")
 
         while True:
             problem = ""
