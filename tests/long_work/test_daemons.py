@@ -1,4 +1,5 @@
 import asyncio
+import sys
 import threading
 
 from standfast.kinds.core_v1 import ConfigMap
@@ -173,3 +174,54 @@ async def test_a_task_wakes_an_object(client, run, operator):
     async with run(operator):
         await until(lambda: len(passes) == 2)
     assert ("no handler" in errors[0], "needs namespace=" in errors[1]) == (True, True)
+
+
+async def test_it_keeps_no_model_that_it_has_done_with(client, run, operator):
+    counts = []
+
+    @operator.daemon(Store)
+    async def listen(obj, ctx):
+        model = config_map("any")
+        before = sys.getrefcount(model)
+        model.data = {"a": "b"}
+        counts.append(sys.getrefcount(model) - before)
+
+    await client.create(store())
+    async with run(operator):
+        await until(lambda: counts)
+    assert counts == [0]
+
+
+async def test_its_last_event_is_not_lost(client, run, operator):
+    @operator.daemon(Store)
+    async def listen(obj, ctx):
+        await asyncio.sleep(0)
+        ctx.event("Failover")
+        for _ in range(int(obj.spec.script)):
+            await asyncio.sleep(0)
+
+    async def all_posted():
+        return len(await events(client)) == 4
+
+    for turns in range(4):
+        await client.create(store(f"s{turns}", script=str(turns)))
+    async with run(operator):
+        await until(all_posted)
+
+
+async def test_it_has_ended_before_the_lock_is_released(client, run, operator):
+    began, still_leading = asyncio.Event(), []
+
+    @operator.daemon(Store)
+    async def listen(obj, ctx):
+        began.set()
+        try:
+            await asyncio.Future()
+        finally:
+            await asyncio.sleep(0.3)  # a clean-up that takes longer than a release
+            still_leading.append(not ctx.should_stop)
+
+    await client.create(store())
+    async with run(operator):
+        await began.wait()
+    assert still_leading == [True]

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import socket
 import subprocess
 import sys
 import threading
@@ -11,9 +12,11 @@ import pytest
 
 from standfast import Client, LeadershipLost, Waiting
 from standfast.client import NotFound
-from standfast.kinds.core_v1 import ConfigMap
+from standfast.kinds.core_v1 import ConfigMap, Pod
 from standfast.support.errors import UsageError
+from tests.client.test_on_node import echo_pod, free_port
 from tests.harness.fleet import ROOT
+from tests.harness.in_process import operating
 from tests.harness.widgets import ready_of
 from tests.long_work.kinds import Store, condition, edit, once, settled, store
 from tests.reconcile.steps import config_map, gone, until
@@ -205,3 +208,93 @@ def test_the_types_of_the_blocking_members_are_up_to_date():
         [sys.executable, ROOT / "scripts/generate_blocking.py", "--check"], capture_output=True
     )
     assert done.returncode == 0, done.stderr
+
+
+async def test_threads_of_its_own_wait_side_by_side_and_do_not_outlast_it(client, run, operator):
+    both, watching, ended = threading.Barrier(2, timeout=5), threading.Event(), []
+
+    @operator.reconcile(Store, owns=[ConfigMap], prune=True)
+    def handle(obj, ctx):
+        def follow():
+            try:
+                for _ in ctx.client.watch(Store, labels={"never": "comes"}):
+                    pass
+            except asyncio.CancelledError:
+                ended.append(True)
+
+        def make(name):
+            both.wait()
+            ctx.apply(config_map(name))
+
+        def make_in_pool():
+            list(pool.map(make, "cd"))
+
+        if not watching.is_set():
+            watching.set()
+            threading.Thread(target=follow, daemon=True).start()
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda name: ctx.step(name, make, name), "ab"))
+            ctx.step("pool", make_in_pool)
+
+    await client.create(store())
+    async with run(operator):
+        await settled(client)
+        await until(lambda: ended)
+        await edit(client, version="2")
+    marks = [each.metadata.annotations["standfast.dev/made-by"] for each in await client.list(ConfigMap)]
+    assert [each.rpartition("/")[0] for each in marks] == ["step/a", "step/b", "step/pool", "step/pool"]
+
+
+async def test_a_callback_that_a_plain_task_has_left_can_wake(client, run, operator, namespace):
+    callbacks, passes = [], []
+
+    @operator.reconcile(Store)
+    async def handle(obj, ctx):
+        passes.append(1)
+
+    @operator.task
+    def subscribe(ctx):
+        callbacks.append(lambda: ctx.wake(Store, "one", namespace=namespace))
+
+    await client.create(store())
+    async with run(operator):
+        await settled(client)
+        await until(lambda: callbacks)
+        await asyncio.to_thread(callbacks[0])
+        await until(lambda: len(passes) == 2)
+
+
+async def test_it_reaches_into_pods_and_a_stop_ends_its_wait_for_a_log(on_node, operator):
+    port, seen = free_port(), []
+
+    @operator.daemon(Pod)
+    def follow(obj, ctx):
+        seen.append(ctx.client.exec(obj, ["echo", "hello"]).stdout)
+        with ctx.client.port_forward(obj, port) as forward:
+            with socket.create_connection((forward.host, forward.port), timeout=10) as connection:
+                connection.sendall(b"ping")
+                seen.append(connection.recv(4))
+            try:
+                seen.extend(ctx.client.logs(obj, follow=True))
+            finally:
+                seen.append(ctx.should_stop)
+
+    await echo_pod(on_node, port)
+    async with operating(operator, on_node.plane.kubeconfig, [on_node.namespace], None):
+        await until(lambda: "listening" in seen)
+    assert seen == ["hello\n", b"ping", "listening", True]
+
+
+async def test_a_plain_step_of_an_async_handler_gets_a_ctx_that_it_can_use(client, run, operator):
+    def make(ctx):
+        ctx.apply(config_map())
+
+    @operator.reconcile(Store, owns=[ConfigMap], prune=True)
+    async def handle(obj, ctx):
+        await ctx.step("make", make, ctx)
+
+    await client.create(store())
+    async with run(operator):
+        await settled(client)
+        await edit(client, version="2")
+    await client.get(ConfigMap, "one")

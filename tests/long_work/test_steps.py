@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from standfast import Model, Progress, Resource, Waiting
+from standfast import Model, Progress, Resource, Stalled, Waiting
 from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import ObjectMeta
@@ -104,7 +104,7 @@ async def test_save_status_writes_now_and_merges_with_another_writer(client, run
     assert (status.note, status.version) == ("", "theirs")
 
 
-@pytest.mark.parametrize("change", ["spec", "done", "deleted"])
+@pytest.mark.parametrize("change", ["spec", "done", "deleted", "made again", "spec while polled"])
 async def test_no_step_runs_on_a_stale_object(client, run, operator, proxy, lag, change):
     gate, calls = Gate(), []
 
@@ -117,17 +117,22 @@ async def test_no_step_runs_on_a_stale_object(client, run, operator, proxy, lag,
             calls.append(outcome.reason)
             raise
 
-    await client.create(store(finalizers=["example.com/theirs"]))
+    await client.create(store(finalizers=["example.com/theirs"] * (change == "deleted")))
+    if change == "spec while polled":
+        waits = {"status": {"steps": {"wipe": {"state": "Waiting"}}}}
+        await client.patch(Store, "one", waits, subresource="status")
     async with run(operator, proxy.kubeconfig):
         await gate.reached.wait()
         lag.hold("stores")
-        if change == "spec":
+        if change.startswith("spec"):
             await client.patch(Store, "one", {"spec": {"version": "2"}})
         elif change == "done":
             done = {"status": {"steps": {"wipe": {"state": "Done", "result": "null"}}}}
             await client.patch(Store, "one", done, subresource="status")
         else:
             await client.delete(Store, "one")
+        if change == "made again":
+            await client.create(store(version="2"))
         gate.open.set()
         await until(lambda: calls)
         lag.release()
@@ -450,3 +455,112 @@ async def test_progress_is_bounded(client, run, operator):
     async with run(operator):
         steps = (await settled(client, reason="TooManySteps")).status.steps
     assert (calls, len(steps), len(steps["0"].key), len(steps["0"].result)) == ([], 256, 39, 1024)
+
+
+async def test_a_step_that_gather_leaves_behind_is_waited_for_and_has_no_successor(client, run, operator):
+    gate, calls = Gate(), []
+
+    async def fail():
+        await gate.reached.wait()
+        calls.append("fail")
+        raise Waiting("Later", after=0 if len(calls) == 2 else None)
+
+    async def copy(ctx):
+        calls.append("copy")
+        await gate.wait()
+        await ctx.step("inner", calls.append, "inner")
+
+    @operator.reconcile(Store)
+    async def handle(obj, ctx):
+        async def chain():
+            await ctx.step("copy", copy, ctx)
+            if "copy" not in obj.status.steps:
+                await ctx.step("late", calls.append, "late")
+
+        if obj.metadata.name == "one":
+            await asyncio.gather(ctx.step("fail", fail), chain())
+
+    await client.create(store())
+    async with run(operator):
+        await once(client, lambda obj: "Waiting" in [each.state for each in obj.status.steps.values()])
+        await client.create(store("two"))
+        await settled(client, "two")
+        seen = list(calls)
+        gate.open.set()
+        await until(lambda: calls.count("fail") > 1)
+    assert (seen, calls.count("copy"), "late" in calls) == (["copy", "fail"], 1, False)
+
+
+async def test_a_step_that_gather_leaves_behind_ends_before_its_daemon_does(client, run, operator):
+    began, calls = asyncio.Event(), []
+
+    async def copy():
+        began.set()
+        try:
+            await asyncio.Future()
+        finally:
+            await asyncio.sleep(0.2)
+            calls.append("ended")
+
+    async def fail():
+        await began.wait()
+        calls.append("failed")
+        raise RuntimeError
+
+    @operator.daemon(Store)
+    async def listen(obj, ctx):
+        await asyncio.gather(ctx.step("copy", copy), fail())
+
+    await client.create(store())
+    async with run(operator):
+        await until(lambda: calls)
+    assert calls == ["failed", "ended"]
+
+
+async def test_replacing_the_status_keeps_what_the_runtime_wrote(client, run, operator):
+    gate = Gate()
+
+    @operator.reconcile(Store)
+    async def handle(obj, ctx):
+        obj.status = StoreStatus(version=obj.spec.version)
+        if obj.spec.version == "2":
+            await ctx.step("upgrade", gate.wait)
+
+    @operator.daemon(Store)
+    async def listen(obj, ctx):
+        if obj.spec.version == "1":
+            raise Stalled("Refused")
+        await asyncio.Future()
+
+    await client.create(store())
+    async with run(operator):
+        await settled(client)
+        await once(client, lambda obj: condition(obj, "ListenFailing"))
+        await client.patch(Store, "one", {"spec": {"version": "2"}})
+        await gate.reached.wait()
+        during = await client.get(Store, "one")
+        gate.open.set()
+        after = await settled(client)
+    assert (during.status.version, during.status.observed_generation) == ("2", 1)
+    assert all([condition(during, "Ready"), condition(after, "ListenFailing")])
+
+
+class MaybeStatus(Resource, group=GROUP, version="v1"):
+    status: StoreStatus | None = None
+
+
+async def test_a_status_that_may_be_none_stores_steps(client, run, operator):
+    calls = []
+
+    @operator.reconcile(MaybeStatus)
+    async def handle(obj, ctx):
+        await ctx.step("once", calls.append, "step")
+        obj.status = None
+        calls.append("pass")
+        ctx.requeue(0.01)
+
+    await install_crds(client, crds_for([MaybeStatus]))
+    await client.create(MaybeStatus(metadata=ObjectMeta(name="one")))
+    async with run(operator):
+        await until(lambda: calls.count("pass") > 2)
+    assert calls.count("step") == 1

@@ -1,6 +1,7 @@
 """What a pass changed in a status, in a form that can be replayed on any later version of it."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -18,6 +19,9 @@ Records = dict[tuple[str, str], Json]
 """Of steps and timers, by the status's field and their name."""
 
 CREATED_ONCE = "CreatedOnce"  # the condition that lists what `create_once` has made
+
+_Path = tuple[str, ...]
+_Assigned = dict[_Path, list[bytes]]  # the object as written by then, boxed anew for each assignment
 
 _LONGEST_MESSAGE = 32768
 
@@ -47,6 +51,14 @@ class StatusEdit(msgspec.Struct):
     def remove_condition(self, type_: str) -> None:
         self.conditions.pop(type_, None)
         self.removed.add(type_)
+
+    def keep_ours(self, types: Iterable[str]) -> None:
+        """What the runtime has written is no part of what a handler drops by replacing the status."""
+        missing = {"Ready", CREATED_ONCE, *types} - _by_type(self.after).keys()
+        if lost := [each for type_, each in _by_type(self.before).items() if type_ in missing]:
+            self.after["conditions"] = [*lost, *self.after.get("conditions", ())]
+        if "observedGeneration" in self.before:
+            self.after.setdefault("observedGeneration", self.before["observedGeneration"])
 
     @property
     def is_empty(self) -> bool:
@@ -110,38 +122,52 @@ class Assignments:
     Setting one back to what it was when the pass began would otherwise pass for no edit.
     """
 
-    def __init__(self, writes: OwnWrites) -> None:
+    def __init__(self, obj: Resource, writes: OwnWrites) -> None:
+        self._obj = obj
         self._writes = writes
-        self._assigned: dict[tuple[int, str], tuple[object, bytes]] = {}  # with the object as written by then
+        self._assigned: _Assigned = {}
 
     def __call__(self, model: object, name: str) -> None:
-        if written := self._writes.primary:
-            self._assigned[id(model), name] = (model, written)
+        # By place and not by model, or a daemon would keep every model that it ever touched.
+        if (written := self._writes.primary) and (path := _path_to(model, self._obj)) is not None:
+            self._assigned[*path, name] = [written]
 
-    def so_far(self) -> dict[tuple[int, str], tuple[object, bytes]]:
+    def so_far(self) -> _Assigned:
         return dict(self._assigned)
 
-    def forget(self, saved: dict[tuple[int, str], tuple[object, bytes]]) -> None:
-        self._assigned = {at: each for at, each in self._assigned.items() if saved.get(at) is not each}
+    def forget(self, saved: _Assigned) -> None:
+        for at, each in saved.items():
+            if self._assigned.get(at) is each:
+                del self._assigned[at]
 
-    def status_before(self, obj: Resource, found: Json) -> Json:
+    def status_before(self, found: Json) -> Json:
         """What the handler's edits start from: the status that it `found`, or else its own later write."""
         if not self._assigned:
             return found
-        read = functools.cache(lambda raw: {"status": plain(getattr(decode(type(obj), raw), "status", None))})
+        cls = type(self._obj)
+        read = functools.cache(lambda raw: {"status": plain(getattr(decode(cls, raw), "status", None))})
 
-        def start_of(model: Any, before: Json, path: tuple[str, ...]) -> Json:
+        def start_of(model: Any, before: Json, at: _Path, path: _Path) -> Json:
             before = dict(before)
             for name, wire_name in zip(model.__struct_fields__, model.__struct_encode_fields__, strict=True):
-                if assigned := self._assigned.get((id(model), name)):
+                if assigned := self._assigned.get((*at, name)):
                     before.pop(wire_name, None)
-                    if (written := value_at(read(assigned[1]), (*path, wire_name))) is not ABSENT:
+                    if (written := value_at(read(assigned[0]), (*path, wire_name))) is not ABSENT:
                         before[wire_name] = written
                 elif isinstance(part := getattr(model, name), Model) and wire_name in before:
-                    before[wire_name] = start_of(part, before[wire_name], (*path, wire_name))
+                    before[wire_name] = start_of(part, before[wire_name], (*at, name), (*path, wire_name))
             return before
 
-        return start_of(obj, {"status": found}, ()).get("status") or {}
+        return start_of(self._obj, {"status": found}, (), ()).get("status") or {}
+
+
+def _path_to(model: object, root: Any) -> _Path | None:
+    if model is root:
+        return ()
+    for name in root.__struct_fields__:
+        if isinstance(part := getattr(root, name), Model) and (path := _path_to(model, part)) is not None:
+            return (name, *path)
+    return None
 
 
 def _by_type(status: Json) -> dict[str, Json]:

@@ -47,6 +47,7 @@ _SAME_FAILURE = 300.0  # for so long, an error whose text varies is shown with i
 
 class Visit(ABC):
     is_endless = False  # and passes run beside it
+    is_over = False  # whether its handler has ended
     title = "reconcile"  # of its span
     _prefix = ""  # of its messages
     _steps: steps.Steps | None = None
@@ -138,7 +139,7 @@ class Visit(ABC):
         )
         self._obj, self._found = obj, _encode(getattr(obj, "status", None))
         self._stored: Json | None = None  # of which `_found` is the class's view, once it has been saved
-        self._assignments = Assignments(self.writes)
+        self._assignments = Assignments(obj, self.writes)
         on_assignment.set(self._assignments)
         try:
             await call_in_own_task(handler, obj, Context(self), limit=limit, more_time=self._more_time)
@@ -146,6 +147,9 @@ class Visit(ABC):
             children.raise_failures(beside=outcome)
             raise
         finally:
+            self.is_over = True
+            if self._steps:
+                await self._steps.end()
             self._note_status(edit)
 
     def _more_time(self) -> float:
@@ -158,13 +162,15 @@ class Visit(ABC):
         if obj and (declared.keeps_ready or left != self._found or edit.conditions or self.writes.primary):
             edit.stored = self.primary.status if self._stored is None else self._stored
             start = _as_status(self._found)
-            edit.before = self._assignments.status_before(obj, start)
+            edit.before = self._assignments.status_before(start)
             edit.after = start if left == self._found else _as_status(left)
             if edit.before is not start:  # or an assignment of the value that it found would pass for none
                 edit.stored = replay(start, edit.before, edit.stored, unchanged=True)
             for part in (STEPS, TIMERS) if declared.keeps_progress else ():  # even if it replaced the status
                 edit.before.pop(part, None)
                 edit.after.pop(part, None)
+            if declared.keeps_ready and edit.after is not edit.before:
+                edit.keep_ours(each.failing for each in (*declared.timers, *declared.daemons))
         return left
 
     @functools.cached_property
@@ -248,7 +254,7 @@ class Visit(ABC):
 
     async def post_events(self) -> None:
         notices, meta = self.after_pass.notices, self.primary.meta
-        while notices:
+        for _ in range(len(notices)):  # a daemon may add more for ever
             await self.tenure.events.post(self.declared.kind, meta.key, meta.uid, notices.pop(0))
 
     def _shown_verdict(self) -> Verdict:

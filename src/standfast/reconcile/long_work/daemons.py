@@ -19,6 +19,7 @@ from standfast.reconcile.declaration import Daemon
 from standfast.reconcile.memory import Memory
 from standfast.reconcile.own_writes import OwnWrites
 from standfast.reconcile.primary import orders_in
+from standfast.reconcile.user_code import is_being_cancelled
 from standfast.reconcile.visit import SideVisit
 from standfast.support.backoff import backoff
 from standfast.support.errors import StandfastError
@@ -159,8 +160,13 @@ class DaemonRun(SideVisit):
         self.has_returned = True
 
     async def _beside_its_asks(self, obj: Resource, ctx: Any) -> None:
+        self._posting = asyncio.Lock()
         async with running(self._carry_out_asks()):
-            await self.work.function(obj, ctx)
+            try:
+                await self.work.function(obj, ctx)
+            finally:
+                if not is_being_cancelled():  # its last Event may be on its way
+                    await self._posting.acquire()
 
     async def _carry_out_asks(self) -> None:
         """Its conditions and Events cannot wait for its end."""
@@ -185,7 +191,8 @@ class DaemonRun(SideVisit):
 
     async def _write_asked_for(self, asked: asyncio.Event) -> None:
         try:
-            await self.post_events()
+            async with self._posting:
+                await self.post_events()
             await self.save_status()
         except StandfastError as error:
             self.log.warning("The status that daemon %s gave is not written yet. %s", self.work.name, error)

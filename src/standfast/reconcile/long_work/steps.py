@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import functools
 import inspect
@@ -17,13 +18,14 @@ from standfast.reconcile.long_work.progress import DONE, FAILED, RUNNING, STEPS,
 from standfast.reconcile.made_by import StepMarks, current_maker
 from standfast.reconcile.outcomes import Stalled, TimedOut, Waiting, verdict_on
 from standfast.reconcile.primary import status_in
-from standfast.reconcile.threads.bridge import in_thread
+from standfast.reconcile.threads.proxies import call_plain
 from standfast.reconcile.user_code import Overdue, TimeLimit, call_in_own_task, is_being_cancelled
 from standfast.support import tracing
 from standfast.support.clock import require_seconds
 from standfast.support.errors import UsageError, describe
 from standfast.support.redaction import as_message
 from standfast.support.signatures import annotation_of
+from standfast.support.waiting import Notifier, uninterrupted
 
 if TYPE_CHECKING:
     from standfast.reconcile.visit import Visit
@@ -40,7 +42,8 @@ class Steps:
         self._visit = visit
         self._clock = visit.tenure.api.clock
         self._keys: dict[str, str] = {}
-        self._running: list[str] = []
+        self._running: dict[str, asyncio.Task[Any] | None] = {}  # with the task that called it
+        self._changed = Notifier()
         self._counted_until = self._time_owed = 0.0
 
     async def run(
@@ -71,6 +74,17 @@ class Steps:
                 )
         return _result_of(name, step, decoder)
 
+    async def end(self) -> None:
+        """`asyncio.gather` leaves steps running when one fails. They would meet the next pass, or leader."""
+        try:
+            if not is_being_cancelled():
+                await self._changed.until(lambda: not self._running)
+        finally:
+            for task in filter(None, self._running.values()):
+                task.cancel()
+            if self._running:
+                await uninterrupted(self._changed.until(lambda: not self._running))
+
     def more_time(self) -> float:
         """How much longer the visit may take, since its clock stands still during steps."""
         self._count_time()
@@ -84,6 +98,8 @@ class Steps:
 
     def _check_call(self, name: str, key: str, attempts: int | None) -> None:
         declared = self._visit.declared
+        if self._visit.is_over and not self._running:  # one that is waited for may have steps of its own
+            raise UsageError(f"Step {name} was called after its handler had ended. Await it in the handler.")
         if not declared.keeps_progress:
             status = getattr(part_type(declared.cls, "status"), "__name__", "")
             raise UsageError(
@@ -106,7 +122,7 @@ class Steps:
     @contextlib.contextmanager
     def _under_way(self, name: str, mark: str) -> Iterator[None]:
         self._count_time()
-        self._running.append(name)
+        self._running[name] = asyncio.current_task()
         token = current_maker.set(StepMarks.within(current_maker.get(), mark))
         try:
             with tracing.span(f"step {name}", {}) if tracing.is_on() else contextlib.nullcontext():
@@ -114,7 +130,8 @@ class Steps:
         finally:
             current_maker.reset(token)
             self._count_time()
-            self._running.remove(name)
+            del self._running[name]
+            self._changed.notify()
 
     async def _attempt(
         self,
@@ -175,7 +192,7 @@ class Steps:
             check(await visit.tenure.read_live(visit.declared.kind, seen.key))
             visit.tenure.term.fence.check()
             return
-        self._show(self._running)
+        self._show(list(self._running))
         if not await visit.store_progress(STEPS, name, msgspec.to_builtins(started), check):
             check(None)
 
@@ -197,7 +214,8 @@ class Steps:
 
         async def work() -> None:
             nonlocal result
-            result = call() if inspect.iscoroutinefunction(call) else await in_thread(call)
+            is_async = any(map(inspect.iscoroutinefunction, (call, inspect.unwrap(call.func))))
+            result = call() if is_async else await call_plain(call.func, *call.args, **call.keywords)
             if inspect.isawaitable(result):  # as a lambda's is
                 result = await result
             self._visit.children.raise_failures(made_by=current_maker.get())  # or it would count as done

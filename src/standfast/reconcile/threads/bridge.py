@@ -4,7 +4,6 @@ To the runtime it is one more coroutine. Cancelling it tells the thread to stop,
 """
 
 import asyncio
-import collections
 import contextlib
 import contextvars
 import inspect
@@ -17,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from standfast.leadership.term import current_threads
 from standfast.support.errors import UsageError
-from standfast.support.waiting import Notifier
+from standfast.support.waiting import uninterrupted
 
 T = TypeVar("T")
 
@@ -25,70 +24,82 @@ current_stop: ContextVar[threading.Event | None] = ContextVar("current_stop", de
 """In a thread: it is set once nobody wants that thread's result any more."""
 
 
-class _Ask(NamedTuple):
-    work: Callable[[], object]
-    stop: threading.Event | None  # once that is set, nothing is awaited for it
-    inbox: "queue.SimpleQueue[Callable[[], None] | Future[Any]]"  # errands for its thread, then the answer
+_Inbox = queue.SimpleQueue[Callable[[], None] | Future[Any]]
+"""Of a thread that has asked for something: errands for it to run, and then the answer."""
+
+_being_served: ContextVar[tuple["Bridge", _Inbox] | None] = ContextVar("being_served", default=None)
 
 
-_being_served: ContextVar[tuple["Bridge", _Ask] | None] = ContextVar("being_served", default=None)
+class _Call(NamedTuple):
+    """The function, or one of its steps."""
+
+    stop: threading.Event
+    context: contextvars.Context
 
 
 class Bridge:
+    """Each ask has a task of its own, so one thread that waits holds up no other."""
+
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
-        self._stop = threading.Event()
-        self._asks: collections.deque[_Ask] = collections.deque()
-        self._changed = Notifier()
-        self._lock = threading.Lock()
+        self._main = _Call(threading.Event(), contextvars.copy_context())
+        self._main_thread = 0
+        self._innermost: dict[int, _Call] = {}  # by thread
+        self._serving: dict[asyncio.Task[None], _Call | None] = {}  # None for a clean-up
         self._is_over = False
 
     @property
     def stop(self) -> threading.Event:
         """That of the calling thread. One that the function has started itself shares the function's."""
-        return current_stop.get() or self._stop
+        return current_stop.get() or self._main.stop
 
     def ask(self, work: Callable[[], object], *, is_clean_up: bool = False) -> Any:
         """From a thread: calls `work` on the loop, and awaits its result if that can be awaited."""
-        if threading.get_ident() == self._loop_thread:
+        if (thread := threading.get_ident()) == self._loop_thread:
             raise UsageError("An async function cannot use the `ctx` of a plain one. Make both plain.")
-        ask = _Ask(work, None if is_clean_up else self.stop, queue.SimpleQueue())
-        with self._lock:
-            if self._is_over:
-                raise UsageError("This `ctx` was used after the function that it was given to had ended.")
-            self._asks.append(ask)
-            self._loop.call_soon_threadsafe(self._changed.notify)
-        while not isinstance(message := ask.inbox.get(), Future):
+        if self._is_over:
+            raise UsageError("This `ctx` was used after the function that it was given to had ended.")
+        call = self._innermost.get(thread) or self._innermost.get(self._main_thread, self._main)
+        inbox = _Inbox()
+        self._loop.call_soon_threadsafe(
+            self._serve, work, None if is_clean_up else call, inbox, context=call.context.copy()
+        )
+        while not isinstance(message := inbox.get(), Future):
             message()
         return message.result()
 
     async def run(self, function: Callable[[], T]) -> T:
         try:
-            return await self._run(function, self._stop, _start_thread)
+            return await self._run(function, self._main, _start_thread)
         finally:
-            with self._lock:
-                self._is_over = True
-            for ask in self._asks:  # of threads that the function has left behind
-                ask.inbox.put(_failed(asyncio.CancelledError()))
+            self._is_over = True
+            if left := [task for task in self._serving if task.cancel()]:  # of threads that it left behind
+                await uninterrupted(asyncio.wait(left))
 
     async def _run(
-        self, function: Callable[[], T], stop: threading.Event, start: Callable[[Callable[[], None]], None]
+        self, function: Callable[[], T], call: _Call, start: Callable[[Callable[[], None]], object]
     ) -> T:
         outcome: Future[T] = Future()
-        context, has_ended = contextvars.copy_context(), False
-        context.run(current_stop.set, stop)
-        context.run(_being_served.set, None)
+        context, ended = call.context.copy(), asyncio.Event()
+        context.run(current_stop.set, call.stop)
 
-        def end() -> None:
-            nonlocal has_ended
-            has_ended = True
-            self._changed.notify()
+        def as_innermost() -> T:
+            thread = threading.get_ident()
+            self._main_thread = self._main_thread or thread
+            outer, self._innermost[thread] = self._innermost.get(thread), call
+            try:
+                return context.run(function)
+            finally:
+                if outer:
+                    self._innermost[thread] = outer
+                else:
+                    del self._innermost[thread]
 
         def errand() -> None:
-            _settle(outcome, lambda: context.run(function))
+            _settle(outcome, as_innermost)
             with contextlib.suppress(RuntimeError):  # the loop is closed, so nobody waits
-                self._loop.call_soon_threadsafe(end)
+                self._loop.call_soon_threadsafe(ended.set)
 
         if (threads := current_threads.get()) is not None:
             threads.add(outcome)
@@ -97,43 +108,52 @@ class Bridge:
         except RuntimeError:  # the system has no thread to spare
             outcome.cancel()
             raise
-        while not has_ended:
+        while not ended.is_set():
             try:
-                await self._changed.until(lambda: has_ended or self._asks)
-                if self._asks and not has_ended:
-                    await self._serve(self._asks.popleft(), stop)
+                await ended.wait()
             except asyncio.CancelledError:
-                stop.set()
-        if stop.is_set():  # it may have returned early, so its result must not count
+                call.stop.set()
+                for task, asker in self._serving.items():
+                    if asker is call or (asker and call is self._main):
+                        task.cancel()
+        if call.stop.is_set():  # it may have returned early, so its result must not count
             raise asyncio.CancelledError from outcome.exception()
         return outcome.result()
 
-    async def _serve(self, ask: _Ask, stop: threading.Event) -> None:
+    def _serve(self, work: Callable[[], object], call: _Call | None, inbox: _Inbox) -> None:
         answer: Future[Any] = Future()
-        token = _being_served.set((self, ask))
-        try:
-            result = ask.work()
-            if inspect.isawaitable(result):
-                if ask.stop and (ask.stop.is_set() or stop.is_set()):
-                    getattr(result, "close", bool)()
-                    answer = _failed(asyncio.CancelledError())
-                    return
-                result = await result
-            answer.set_result(result)
-        except BaseException as error:
-            if isinstance(error, asyncio.CancelledError):
-                stop.set()
-            answer.set_exception(error)
-        finally:
-            _being_served.reset(token)
-            ask.inbox.put(answer)
+        _settle(answer, work)
+        if answer.exception() is not None or not inspect.isawaitable(awaitable := answer.result()):
+            inbox.put(answer)
+            return
+        answer = _failed(asyncio.CancelledError())
+
+        async def wait() -> None:
+            nonlocal answer
+            try:
+                result, answer = await awaitable, Future()
+                answer.set_result(result)
+            except BaseException as error:  # a SystemExit that left a task would end the loop
+                answer = _failed(error)
+
+        def reply(task: asyncio.Task[None]) -> None:
+            del self._serving[task]
+            if task.cancelled() and inspect.iscoroutine(awaitable):
+                awaitable.close()  # it never began
+            inbox.put(answer)
+
+        _being_served.set((self, inbox))
+        self._serving[task := asyncio.Task(wait())] = call
+        task.add_done_callback(reply)
+        if self._is_over or (call and (call.stop.is_set() or self._main.stop.is_set())):
+            task.cancel()
 
 
 async def in_thread(function: Callable[[], T]) -> T:
     """If a thread has asked for what calls this, that thread runs it, since it may hold a connection."""
     if served := _being_served.get():
-        bridge, ask = served
-        return await bridge._run(function, threading.Event(), ask.inbox.put)
+        bridge, inbox = served
+        return await bridge._run(function, _Call(threading.Event(), contextvars.copy_context()), inbox.put)
     return await Bridge().run(function)
 
 

@@ -10,7 +10,7 @@ from typing import Any, Generic
 from standfast.client.typed import Client
 from standfast.reconcile.context import Context, State, TaskContext
 from standfast.reconcile.declaration import Job
-from standfast.reconcile.threads.bridge import Bridge
+from standfast.reconcile.threads.bridge import Bridge, in_thread
 from standfast.support.errors import UsageError
 
 
@@ -72,6 +72,9 @@ class BlockingTaskContext(_Bridged, Generic[State]):
     def check_fence(self) -> None:
         self._target.check_fence()  # on this thread, so that no time passes after it
 
+    def wake(self, *args: object, **kwargs: object) -> None:
+        self._target.wake(*args, **kwargs)  # not over the bridge: a callback may outlive the function
+
     def blocking(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
         return function(*args, **kwargs)
 
@@ -87,13 +90,20 @@ def as_async(function: Callable[..., Any]) -> Job:
 
     @functools.wraps(function)
     async def run(*arguments: object) -> None:
-        bridge = Bridge()
-        given = [_blocking(bridge, each) if isinstance(each, TaskContext) else each for each in arguments]
-        if inspect.iscoroutine(result := await bridge.run(lambda: function(*given))):
+        if inspect.iscoroutine(result := await call_plain(function, *arguments)):
             result.close()
             raise UsageError(f"{run.__name__} is a plain function that returns a coroutine. Make it async.")
 
     return run
+
+
+async def call_plain(function: Callable[..., object], /, *arguments: object, **keywords: object) -> object:
+    """In a thread. A `ctx` arrives as a blocking one, since nothing there would await what it is asked."""
+    if not any(isinstance(each, TaskContext) for each in arguments):
+        return await in_thread(lambda: function(*arguments, **keywords))
+    bridge = Bridge()
+    given = [_blocking(bridge, each) if isinstance(each, TaskContext) else each for each in arguments]
+    return await bridge.run(lambda: function(*given, **keywords))
 
 
 def _blocking(bridge: Bridge, ctx: TaskContext) -> _Bridged:
