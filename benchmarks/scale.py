@@ -1,6 +1,6 @@
-"""standfast alone, at scale: growth, a relist, latency under a backlog, idling, and timers.
+"""standfast alone, at scale: growth, a relist, latency under a backlog, idling, timers and a plan.
 
-.venv/bin/python -m benchmarks.scale [growth] [backlog] [timers]
+.venv/bin/python -m benchmarks.scale [growth] [backlog] [timers] [plan]
 """
 
 import argparse
@@ -9,6 +9,8 @@ import contextlib
 import itertools
 import re
 import statistics
+import sys
+from asyncio.subprocess import PIPE
 from pathlib import Path
 
 from benchmarks.subjects import timed_widgets
@@ -31,6 +33,7 @@ IDLE_SECONDS = 60
 class Bench:
     def __init__(self, plane: ControlPlane, client: Client, folder: Path) -> None:
         self.client = client
+        self.kubeconfig = plane.kubeconfig
         self._plane = plane
         self._folder = folder
         self._runs = itertools.count()
@@ -152,6 +155,22 @@ async def timers(bench: Bench, count: int) -> None:
             print(f"{count} settled objects with {title}: {share:.2%} of a core, and {peak:.1f} MiB")
 
 
+async def plan(bench: Bench, count: int) -> None:
+    """Each object needs a child and a status, so each pass costs two dry runs and the reads before them."""
+    count //= 10
+    await install_crds(bench.client, crds_for([Widget]))
+    await create_all(bench.client, map(widget, range(count)))
+    command = ["plan", str(SUBJECTS / "widgets.py"), "--assume-safe", f"--kubeconfig={bench.kubeconfig}"]
+    began, peak = clock.now(), 0.0
+    process = await asyncio.create_subprocess_exec(sys.executable, "-m", "standfast", *command, stdout=PIPE)
+    output = asyncio.create_task(process.communicate())
+    while not (await asyncio.wait([output], timeout=0.02))[0]:
+        with contextlib.suppress(OSError, IndexError):  # it has just ended
+            peak = usage_of(process.pid).peak
+    print(output.result()[0].decode().splitlines()[-1])
+    print(f"  in {clock.now() - began:.1f} s and {peak:.0f} MiB")
+
+
 async def _edit(client: Client, number: int) -> float:
     async def is_served() -> bool:
         found = await client.list(ConfigMap, fields=f"metadata.name=widget-{number}")
@@ -164,7 +183,7 @@ async def _edit(client: Client, number: int) -> float:
 
 
 async def main(works: list[str], count: int) -> None:
-    for work in (growth, backlog, timers):
+    for work in (growth, backlog, timers, plan):
         if work.__name__ in works:
             with ControlPlane() as plane, ScratchFolder("standfast-benchmark-") as folder:
                 async with Client(plane.kubeconfig) as client:
@@ -173,7 +192,7 @@ async def main(works: list[str], count: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("works", nargs="*", default=["growth", "backlog", "timers"])
+    parser.add_argument("works", nargs="*", default=["growth", "backlog", "timers", "plan"])
     parser.add_argument("--count", type=int, default=10_000)
     options = parser.parse_args()
     asyncio.run(main(options.works, options.count))

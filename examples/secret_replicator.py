@@ -29,7 +29,7 @@ class SharedSecret(Resource, group="example.com", version="v1", scope="Cluster")
     status: SharedSecretStatus
 
 
-operator = Operator("secret-replicator")
+operator = Operator("secret-replicator", plannable=True)
 
 
 @operator.reconcile(

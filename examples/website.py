@@ -47,7 +47,7 @@ class Website(Resource, group="example.com", version="v1", short_names=["site"])
     status: WebsiteStatus
 
 
-operator = Operator("websites")
+operator = Operator("websites", plannable=True)
 
 
 @operator.reconcile(Website, owns=[ConfigMap, Deployment, Service])

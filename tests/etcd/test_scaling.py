@@ -164,6 +164,17 @@ async def test_a_thawed_leader_changes_nothing(site, fleet):
     assert (outcome, await site.etcd.roles("a")) == ("LeadershipLost", voters("a"))
 
 
+async def test_a_plan_names_the_next_change_and_does_not_make_it(site, run, fleet, namespace):
+    async with run(operator):
+        await site.ask_for("a")
+        await site.becomes("Reconciled")
+    await site.ask_for("ab")
+    plan = fleet.spawn("plan", ["plan", "standfast.controllers.etcd", "-n", namespace, "--exit-code"])
+    assert await plan.ends() == 1
+    assert "etcd would be asked to add b as a learner." in plan.output
+    assert await site.etcd.roles("a") == voters("a")
+
+
 async def test_the_cluster_id_is_stored_before_the_first_change(site, run, client, monkeypatch):
     add_learner, stored = Gateway.add_learner, []
 

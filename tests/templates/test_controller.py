@@ -82,6 +82,20 @@ async def test_skew_in_either_direction_writes_nothing_and_a_rollback_works(
         assert (await outputs(client), await stamp(client)) == (expected, fitting["spec"]["version"])
 
 
+async def test_a_plan_takes_a_folder(folder, run, fleet, client, says, namespace):
+    async with run(operator_for(folder())):
+        await says(config({"text": "t", "key": "k"}))
+    edited = folder(
+        PAIR
+        | {"base/a.yaml": config_map("a", "text: new {{ values.text }}"), "base/b.yaml": "{# no longer #}\n"}
+    )
+    plan = fleet.spawn("plan", ["plan", edited, "-n", namespace])
+    assert await plan.ends() == 0
+    assert "      data.text\n        - t\n        + new t\n" in plan.output
+    assert "1 object would be deleted" in plan.output
+    assert await outputs(client) == {"a": {"text": "t"}, "b": {"k": "x"}}
+
+
 async def test_a_python_operator_has_the_same_gate(run, client, says):
     operator = Operator("shop")
 

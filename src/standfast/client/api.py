@@ -28,7 +28,7 @@ T = TypeVar("T")
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
-_APPLY_PATCH = "application/apply-patch+yaml"
+APPLY_PATCH = "application/apply-patch+yaml"
 _METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 _METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 _YAML_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -88,7 +88,7 @@ class Api:
     async def get(self, kind: Kind, key: Key, subresource: str = "") -> bytes:
         request = Request("GET", object_path(kind, key, subresource), f"get {kind.name} {key}", self.timeout)
         request.attempts = self.attempts
-        return readable(await self.transport.send(request))
+        return readable(await self._send(kind, key, subresource, request))
 
     async def pages(
         self,
@@ -108,7 +108,7 @@ class Api:
                 _METADATA_LIST if metadata_only or collection.kind.caching == "metadata" else JSON
             )
             request.attempts = self.attempts
-            page = await self._page(request, shape)
+            page = await self._page(collection, request, shape)
             yield page
             if not page.metadata.next_page:
                 return
@@ -118,7 +118,7 @@ class Api:
         """Costs the server one object. It tells the number only of a collection with no selector."""
         path = collection_path(collection.kind, collection.namespace)
         request = Request("GET", path, f"list {collection}", self.timeout, {"limit": "1"}, _METADATA_LIST)
-        page = await self._page(request)
+        page = await self._page(collection, request)
         return len(page.items or ()) + page.metadata.remaining_item_count
 
     async def watch(self, collection: Collection, version: str, seconds: int) -> Stream:
@@ -183,7 +183,7 @@ class Api:
         dry_run: bool = False,
     ) -> bytes:
         request = self._request("PATCH", "apply", kind, key, object_path(kind, key, subresource), manifest)
-        request.content_type = _APPLY_PATCH
+        request.content_type = APPLY_PATCH
         request.body = _yaml_safe(request.body or b"")
         request.query["force"] = "true" if force else "false"
         return await self._write(kind, key, request, subresource, dry_run)
@@ -227,8 +227,16 @@ class Api:
             raise Refusal.parse(bytes(event.object)).error(action)
         return event
 
-    async def _page(self, request: Request, shape: type[Page] = Page) -> Page:
-        answer = await self.transport.send(request)
+    def _send(self, kind: Kind, key: Key, subresource: str, request: Request) -> Coroutine[Any, Any, bytes]:
+        if request.stand_in:
+            return request.stand_in.send(self, kind, key, subresource, request)
+        return self.transport.send(request)
+
+    async def _page(self, collection: Collection, request: Request, shape: type[Page] = Page) -> Page:
+        stand_in = request.stand_in
+        answer = await (
+            stand_in.page(self, collection, request) if stand_in else self.transport.send(request)
+        )
         return self._unwrap(lambda raw: msgspec.json.decode(raw, type=shape), answer, 2, request.action)
 
     def _unwrap(self, decode: Callable[[bytes], T], answer: bytes, wrapping: int, action: str) -> T:
@@ -270,7 +278,8 @@ class Api:
                 self.after_write(Written(kind, key.namespace, answer, request.method == "DELETE"))
             return answer
 
-        exchange = self.transport.send(request)  # here, so that a close before the task's first step counts
+        # Here, so that a close before the task's first step counts.
+        exchange = self._send(kind, key, subresource, request)
         if request.gate is None:
             return await take_in(exchange)
         sending = asyncio.Task(take_in(exchange))

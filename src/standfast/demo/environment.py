@@ -51,6 +51,10 @@ class Demo:
         seconds = (clock.now() if at is None else at) - self._zero
         self._console.print(Text.assemble((f"{seconds:8.3f} s  ", "dim"), (f"{who:10}", "cyan"), what))
 
+    def quote(self, output: str) -> None:
+        for line in output.splitlines():
+            self._console.print(Text(f"{'':12}{line}"))
+
     def promise(self, is_kept: bool, text: str) -> None:
         self.promises += 1
         self.broken += not is_kept

@@ -1,6 +1,6 @@
 """The least RBAC that an operator's declarations call for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -64,6 +64,13 @@ def rbac_for(declared: Declarations, placement: Placement) -> list[Json]:
             head | binding,
         ]
     return objects
+
+
+def rights_for_work(declared: Declarations, namespaces: Sequence[str]) -> Iterator[tuple[str, str, str, str]]:
+    """Verb, group, resource and namespace, for an operator that serves those namespaces, or else all."""
+    for placement in [Placement(each, True) for each in namespaces] or [Placement("", False)]:
+        for right in _for_work(declared, placement):
+            yield from ((verb, right.group, right.resource, right.where) for verb in right.verbs)
 
 
 def _for_work(declared: Declarations, placement: Placement) -> Iterator[_Right]:

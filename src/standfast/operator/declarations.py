@@ -144,6 +144,7 @@ def kinds_in(option: str, classes: Iterable[type[Resource]]) -> tuple[type[Resou
 class Declarations:
     name: str
     kinds: dict[Kind, Declaration] = dataclasses.field(default_factory=dict)
+    is_plannable: bool = False
     inherits: frozenset[str] = frozenset()
     ready_checks: list[Callable[..., object]] = dataclasses.field(default_factory=list)
     jobs: list[Job] = dataclasses.field(default_factory=list)

@@ -130,15 +130,25 @@ class Operator(Generic[State]):
     """
 
     def __init__(
-        self, name: str, *, permissions: Permissions | None = None, inherits: Iterable[str] = ()
+        self,
+        name: str,
+        *,
+        permissions: Permissions | None = None,
+        inherits: Iterable[str] = (),
+        plannable: bool = False,
     ) -> None:
-        """`inherits` lists the finalizers of a predecessor, whose clean-up `finalize` handlers take over."""
+        """`inherits` lists the finalizers of a predecessor, whose clean-up `finalize` handlers take over.
+
+        `plannable` is your word that the handlers and the lifespan change nothing outside Kubernetes, except
+        in steps or where `ctx.planning` is false. `standfast plan` asks for it.
+        """
         if not is_dns_label(name):
             raise UsageError(
                 f"{name!r} cannot name an operator. Use up to 63 lower-case letters, digits and '-', as in "
                 'Operator("widgets").'
             )
         self._declared = Declarations(name, permissions=understand_permissions(permissions))
+        self._declared.is_plannable = plannable
         self._declared.inherits = finalizers_in(inherits) - {self._declared.finalizer}
 
     @property

@@ -49,10 +49,7 @@ def open_settings(
     webhook_name: str | None = None,
 ) -> Iterator[ReplicaSettings]:
     """Checks them, and listens on their ports for the length of the block."""
-    given = [namespace] if isinstance(namespace, str) else namespace or ()
-    namespaces = list(dict.fromkeys(name.strip() for names in given for name in names.split(",")))
-    for name in namespaces:
-        check_namespace(name)
+    namespaces = parse_namespaces(namespace)
     timing, labels = (
         Timing(lease_duration, renew_deadline, retry_period),
         parse_selector(selector, split_children),
@@ -75,6 +72,14 @@ def open_settings(
             )
         grace = require_seconds("grace", grace)
         yield ReplicaSettings(lock, namespaces, labels, grace, webhooks, split_children, listener)
+
+
+def parse_namespaces(namespace: str | Iterable[str] | None) -> list[str]:
+    given = [namespace] if isinstance(namespace, str) else namespace or ()
+    namespaces = list(dict.fromkeys(name.strip() for names in given for name in names.split(",")))
+    for name in namespaces:
+        check_namespace(name)
+    return namespaces
 
 
 def parse_selector(selector: Labels | None, split_children: bool) -> Selector:

@@ -10,6 +10,6 @@ Topic = Danger | Literal["unknown", "note"]
 
 class Finding(msgspec.Struct, frozen=True):
     topic: Topic
-    text: str  # whole sentences, with names and paths but no values
+    text: str  # whole sentences or none, with names and paths but no values
     object: str = ""  # as in "Deployment shop/web", where it is about one
     count: int = 1  # of Pods that would restart, or of objects that are hit

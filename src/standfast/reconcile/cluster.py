@@ -1,7 +1,7 @@
 """What lives as long as the process: the connection, the caches and the metrics. It outlives terms."""
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn, Protocol
 
 from standfast.cache.cache import Cache
 from standfast.cache.entry import Meta
@@ -42,6 +42,7 @@ class Cluster:
         self.finalizer = finalizer
         self.inherited_finalizers = inherited_finalizers
         self.observer = observer
+        self.stop_at_step: Callable[[str], NoReturn] | None = None  # only a plan has it
         self.state: object = None  # what the lifespan has yielded
         self.schemas = Schemas(api)
         self.executor = TrackingExecutor()  # of `ctx.blocking`

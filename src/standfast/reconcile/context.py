@@ -75,6 +75,11 @@ class TaskContext(Generic[State]):
         return self._tenure.term.token
 
     @property
+    def planning(self) -> bool:
+        """True under `standfast plan`, where nothing outside Kubernetes may be changed."""
+        return self._tenure.cluster.stop_at_step is not None
+
+    @property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:
         """A logger that names the object, or the task."""
         return self._log

@@ -20,7 +20,7 @@ class Pass(Visit):
     _is_void = False
 
     async def run(self) -> Result:
-        if not self._has_work():
+        if not self.has_work:
             self._name_other_finalizers()
             return Result()
         result = await super().run()
@@ -33,7 +33,8 @@ class Pass(Visit):
     def _is_deleting(self) -> bool:
         return self.primary.meta.deletion_timestamp is not None
 
-    def _has_work(self) -> bool:
+    @property
+    def has_work(self) -> bool:
         primary = self.primary
         if self._is_deleting and (primary.has_finalizer or not primary.has_inherited_finalizer):
             return primary.has_finalizer

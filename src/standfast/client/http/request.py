@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, ClassVar, NoReturn, Protocol
 from urllib.parse import urlencode
 
 import msgspec
@@ -62,7 +62,18 @@ class BothGates:
 ambient_gate: ContextVar[WriteGate | None] = ContextVar("ambient_gate", default=None)
 
 
+class StandIn(Protocol):
+    """Answers in the server's place. `Api` hands it each request for an object or a page."""
+
+    async def send(self, api: Any, kind: Any, key: Any, subresource: str, request: "Request") -> bytes: ...
+    async def page(self, api: Any, collection: Any, request: "Request") -> bytes: ...
+    def refuse(self, request: "Request") -> NoReturn: ...
+
+
 class Request(msgspec.Struct):
+    # Set in the process of a plan, where no client may store anything, whichever thread has made it.
+    stand_in: ClassVar[StandIn | None] = None
+
     method: str
     path: str
     action: str  # completes "Cannot ...", as in "get ConfigMap default/web"
@@ -88,11 +99,19 @@ class Request(msgspec.Struct):
             return self.path
         return f"{self.path}?{_encoded(tuple(self.query.items()))}{self.secret_query}"
 
+    @property
+    def is_dry_run(self) -> bool:
+        if self.method == "DELETE" and self.body:  # then the server ignores the query
+            return bool(msgspec.json.decode(self.body).get("dryRun"))
+        return "dryRun" in self.query
+
     def take_off(self) -> None:
         """Asks the gate. No await may come between this and the socket.
 
         Anything earlier could be followed by a slow handshake, a blocked loop or a frozen process.
         """
+        if self.stand_in and (self.upgrade or not (self.method == "GET" or self.is_dry_run)):
+            self.stand_in.refuse(self)
         if self.gate:
             self.gate.begin_write()
         self.in_flight = True

@@ -36,6 +36,8 @@ class PodAccess:
 
     async def open(self, request: Request) -> Connection:
         """As `Transport.open`."""
+        if request.stand_in:
+            request.stand_in.refuse(request)
         try:
             return await self.api.transport.open(request)
         except (KindNotServed, NotFound) as error:

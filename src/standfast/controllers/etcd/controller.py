@@ -33,7 +33,7 @@ _PASSING = (
     "leader changed",
 )
 
-operator = Operator("etcd-membership", permissions={Secret: ["get"], ConfigMap: ["delete"]})
+operator = Operator("etcd-membership", permissions={Secret: ["get"], ConfigMap: ["delete"]}, plannable=True)
 
 
 def _pod_labels(membership: EtcdMembership) -> dict[str, str] | None:
@@ -143,6 +143,9 @@ async def _make(change: Change, etcd: Gateway, cluster: Cluster, ctx: Context) -
             reason, call = "LeadershipMoved", etcd.move_leadership(url, to.id)
         case plan.Remove(member):
             reason, text, call = "MemberRemoved", f"remove {member.label}", etcd.remove(url, member.id)
+    if ctx.planning:
+        call.close()
+        raise Waiting("Scaling", f"etcd would be asked to {text}.")
     try:
         await call
     except EtcdError as error:

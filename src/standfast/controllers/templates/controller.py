@@ -35,7 +35,7 @@ def operator_for(path: str | os.PathLike[str]) -> Operator[Renderer]:
     """The operator of a template folder, which is read now and never again."""
     folder = checked_folder(Path(path))
     settings = folder.settings
-    operator = Operator[Renderer](settings.name, permissions=settings.permissions)
+    operator = Operator[Renderer](settings.name, permissions=settings.permissions, plannable=True)
 
     @operator.lifespan
     async def renderer() -> AsyncIterator[Renderer]:

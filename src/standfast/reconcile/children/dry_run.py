@@ -9,7 +9,7 @@ from standfast.reconcile.children.children import Children
 from standfast.reconcile.outcomes import Stalled
 
 # The server refuses even a dry run of what refers to one of these before it exists.
-_PREREQUISITES = ("Namespace", "ServiceAccount", "Role", "ClusterRole", "PriorityClass", "RuntimeClass")
+PREREQUISITES = ("Namespace", "ServiceAccount", "Role", "ClusterRole", "PriorityClass", "RuntimeClass")
 
 
 async def rehearse(children: Children, objects: Sequence[Manifest], *, adopt: bool) -> None:
@@ -25,10 +25,10 @@ async def rehearse(children: Children, objects: Sequence[Manifest], *, adopt: bo
         if not refused:
             return
         untried, errors = [obj for obj, _ in refused], [error for _, error in refused]
-        if final := [error for error in errors if not any(_lacks(error, obj) for obj in unwritten)]:
+        if final := [error for error in errors if not any(lacks(error, obj) for obj in unwritten)]:
             raise _refusal(final)
         accepted = [obj for obj in unwritten if not any(obj is other for other in untried)]
-        needed = [obj for obj in accepted if any(_lacks(error, obj) for error in errors)]
+        needed = [obj for obj in accepted if any(lacks(error, obj) for error in errors)]
         if not needed:
             raise _refusal(errors)
         for obj in needed:
@@ -36,10 +36,10 @@ async def rehearse(children: Children, objects: Sequence[Manifest], *, adopt: bo
             unwritten.remove(obj)
 
 
-def _lacks(error: Exception, obj: Manifest) -> bool:
+def lacks(error: Exception, obj: Manifest) -> bool:
     manifest = to_manifest(obj)
     name, said = manifest["metadata"].get("name"), refusal_of(error).message
-    return manifest["kind"] in _PREREQUISITES and (
+    return manifest["kind"] in PREREQUISITES and (
         f'"{name}" not found' in said or f"no {manifest['kind']} with name {name} was found" in said
     )
 

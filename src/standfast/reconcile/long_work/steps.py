@@ -66,6 +66,8 @@ class Steps:
             step = Step(progress.stored_key(key))
         if step.state != DONE:
             progress.check_attempts(name, step, attempts)
+            if stop_at_step := self._visit.tenure.cluster.stop_at_step:
+                stop_at_step(name)
             if attempts:
                 progress.check_pause(name, step, self._clock.wall_time())
             with self._under_way(name, mark):

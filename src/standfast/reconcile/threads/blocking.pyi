@@ -195,6 +195,9 @@ class BlockingTaskContext(Generic[State]):
     def term(self) -> int | None:
         """A fencing token for outside systems: it grows with each new leader. `None` with no election."""
     @property
+    def planning(self) -> bool:
+        """True under `standfast plan`, where nothing outside Kubernetes may be changed."""
+    @property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:
         """A logger that names the object, or the task."""
     @property
