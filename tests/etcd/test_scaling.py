@@ -175,6 +175,25 @@ async def test_a_plan_names_the_next_change_and_does_not_make_it(site, run, flee
     assert await site.etcd.roles("a") == voters("a")
 
 
+async def test_a_paused_membership_is_left_alone(site, run, client):
+    async def pause(text):
+        await client.patch(
+            EtcdMembership, "main", {"metadata": {"annotations": {"standfast.dev/paused": text}}}
+        )
+
+    async with run(operator):
+        await site.ask_for("a")
+        await site.becomes("Reconciled")
+        await pause("by hand")
+        await client.patch(
+            EtcdMembership, "main", {"spec": {"members": [site.etcd.entry(each) for each in "ab"]}}
+        )
+        await site.becomes("Paused")
+        assert await site.etcd.roles("a") == voters("a")
+        await pause(None)
+        await site.becomes("LearnerNotStarted")
+
+
 async def test_the_cluster_id_is_stored_before_the_first_change(site, run, client, monkeypatch):
     add_learner, stored = Gateway.add_learner, []
 

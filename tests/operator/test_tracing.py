@@ -82,6 +82,8 @@ async def test_each_pass_is_a_trace_with_its_requests_as_children(fleet, client,
             span for span in spans if span["attributes"].get("url.path", "").endswith(f"{name}/status")
         ]
         assert (write["name"], write["attributes"]["http.response.status_code"]) == ("PATCH", 200)
+        cause = passes[write["parent_id"]]["attributes"].pop("standfast.cause")
+        assert cause in ("start of term", f"Widget {namespace}/{name} created")
         assert passes[write["parent_id"]]["attributes"] == {
             "standfast.kind": "Widget",
             "k8s.namespace.name": namespace,

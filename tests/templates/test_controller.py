@@ -96,6 +96,17 @@ async def test_a_plan_takes_a_folder(folder, run, fleet, client, says, namespace
     assert await outputs(client) == {"a": {"text": "t"}, "b": {"k": "x"}}
 
 
+async def test_a_paused_config_keeps_its_outputs(folder, run, client, says):
+    async with run(operator_for(folder())):
+        await says(config({"text": "t", "key": "k"}))
+        paused = config({"text": "new"})
+        paused["metadata"]["annotations"] = {"standfast.dev/paused": "by hand"}
+        assert await says(paused, "Paused") == "by hand"
+        assert await outputs(client) == {"a": {"text": "t"}, "b": {"k": "x"}}
+        await says(config({"text": "new"}))
+    assert await outputs(client) == {"a": {"text": "new"}}
+
+
 async def test_a_python_operator_has_the_same_gate(run, client, says):
     operator = Operator("shop")
 

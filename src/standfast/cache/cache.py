@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from standfast.cache.entry import Meta, meta_of
 from standfast.cache.informer import Informer, Scope
 from standfast.cache.view import View
-from standfast.client.address import Collection
+from standfast.client.address import Collection, Key
 from standfast.client.api import Api, Written
 from standfast.client.errors import ApiError
 from standfast.client.follow import pause_after
@@ -84,6 +84,13 @@ class Cache:
             for informer in self._all():
                 tasks.create_task(informer.keep_auditing(period))
             await asyncio.Future()
+
+    def peek(self, kind: Kind, key: Key) -> bytes | None:
+        """From any informer that holds it whole."""
+        for scope, informer in self._informers.get(kind, {}).items():
+            if scope.collection.kind.caching == "whole" and (entry := informer.store.get(key)):
+                return entry.raw
+        return None
 
     def record(self, written: Written) -> Meta:
         """Takes in the answer to a write of ours, so that the next read sees it. Says which object it was."""

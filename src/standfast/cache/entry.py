@@ -81,6 +81,7 @@ class Entry(msgspec.Struct, gc=False):
     controller: Owner | None = None
     encoded_labels: bytes = _NO_LABELS  # apart, so that selecting need not unpack every object
     packer: Packer | None = None
+    all_managers: bytes | msgspec.Raw = b""  # only while listeners hear of a watch event
 
     @property
     def labels(self) -> dict[str, str]:

@@ -270,7 +270,11 @@ class Informer:
                 meta = meta_of(raw)
                 key = meta.key
                 entry = None if change == "DELETED" else self._entry(key, meta, raw)
+                if entry and change == "MODIFIED":
+                    entry.all_managers = meta.managed_fields
                 self.store.watched(key, entry, meta.version)
+                if entry and entry.all_managers:  # the store may keep a packed copy in its place
+                    entry.all_managers = (self.store.get(key) or entry).all_managers = b""
                 # Under a selector, the server says the same of an object whose labels changed.
                 if change == "DELETED" and not self.scope.collection.labels:
                     self.store.confirm_deletion(meta.uid)

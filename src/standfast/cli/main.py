@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from standfast.cli import check, cluster, demo, generate, locks, manifests, new, node, plan, render, run
+from standfast.cli import check, cluster, demo, generate, locks, manifests, new, node, plan, render, run, why
 from standfast.cli import exec as exec_
 from standfast.support.errors import StandfastError, UsageError
 from standfast.support.redaction import redact
@@ -15,6 +15,7 @@ _COMMANDS = {
     demo: "replay the incidents on a local cluster",
     new: "start an operator project",
     run: "run an operator",
+    why: "show what woke an object's last passes, and what they wrote",
     plan: "show what an operator's code would do to the cluster",
     exec_: "run any program only while leading",
     locks: "show who holds each lock, and which are stuck",

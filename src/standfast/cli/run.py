@@ -27,6 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT",
         help="probes and metrics (default: :8080 in a Pod, else a loopback port)",
     )
+    parser.add_argument(
+        "--why-listen",
+        metavar="HOST:PORT",
+        help="for `standfast why`, or none (default: a free port of 127.0.0.1)",
+    )
     group = parser.add_argument_group("webhooks")
     group.add_argument(
         "--webhook-listen", metavar="HOST:PORT", help="default: :9443 in a Pod, else a loopback port"

@@ -14,8 +14,8 @@ import msgspec
 
 from standfast.client.address import Collection, Key, collection_path, object_path
 from standfast.client.discovery import Discovery
-from standfast.client.errors import NotFound, Refusal, Unavailable
-from standfast.client.http.request import JSON, Request, WriteGate, ambient_gate
+from standfast.client.errors import ApiError, NotFound, Refusal, Unavailable
+from standfast.client.http.request import APPLY_PATCH, JSON, Request, WriteGate, ambient_gate
 from standfast.client.http.stream import Stream
 from standfast.client.http.transport import Transport
 from standfast.kinds.base.kind import Kind
@@ -28,7 +28,6 @@ T = TypeVar("T")
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
-APPLY_PATCH = "application/apply-patch+yaml"
 _METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 _METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 _YAML_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -78,6 +77,8 @@ class Api:
     random: Random = field(default_factory=Random)
     gate: WriteGate | None = None
     after_write: Callable[[Written], object] | None = None
+    # May refuse a write, or a connection to a Pod. What it returns hears how that has ended.
+    before_write: Callable[[Kind, Key, str, Request], Callable[[bytes | ApiError], None] | None] | None = None
     # Whether pages and events are made `readable` whole. The cache does it for just the part that it keeps.
     checks_collections: bool = True
 
@@ -270,9 +271,19 @@ class Api:
     ) -> bytes:
         if dry_run:
             request.query["dryRun"] = "All"
+        on_end = (
+            self.before_write(kind, key, subresource, request) if self.before_write and not dry_run else None
+        )
 
         async def take_in(exchange: Coroutine[Any, Any, bytes]) -> bytes:
-            answer = readable(await exchange)
+            try:
+                answer = readable(await exchange)
+            except ApiError as error:
+                if on_end:
+                    on_end(error)
+                raise
+            if on_end:
+                on_end(answer)
             # Other subresources answer with a kind of their own, such as Scale.
             if self.after_write and not dry_run and subresource in ("", "status"):
                 self.after_write(Written(kind, key.namespace, answer, request.method == "DELETE"))

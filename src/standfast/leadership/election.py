@@ -42,6 +42,10 @@ class Election:
         return self._lock.problem
 
     @property
+    def holder(self) -> str:
+        return self._lock.holder
+
+    @property
     def is_leading(self) -> bool:
         return self.term is not None and self.term.fence.is_open
 

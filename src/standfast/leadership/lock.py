@@ -66,6 +66,10 @@ class Lock(Protocol):
     def problem(self) -> str | None:
         """Why the lock cannot be reached. Waiting for its holder is no problem."""
 
+    @property
+    def holder(self) -> str:
+        """As last seen while standing by."""
+
     async def acquire(self) -> Grant:
         """Retries what may heal, and raises `UsageError` where this process can never lead."""
 

@@ -11,6 +11,7 @@ from standfast.client.address import Key
 from standfast.client.config.loading import pod_namespace
 from standfast.client.environment import Environment
 from standfast.kinds.base.kind import is_dns_label, is_dns_subdomain
+from standfast.leadership.contact import Contact
 from standfast.leadership.fence import Fence
 from standfast.leadership.for_life.lock import ForLifeLock
 from standfast.leadership.lease.lock import LeaseLock
@@ -22,6 +23,7 @@ class NoLock:
     """This process always leads."""
 
     problem = None
+    holder = ""
 
     async def acquire(self) -> Grant:
         return Grant(None, Fence())
@@ -49,6 +51,8 @@ class LockSettings:
     election: ElectionKind = "lease"
     identity: str = field(default_factory=lambda: new_identity(None))
     timing: Timing = field(default_factory=Timing)
+    why_port: int = 0  # where the holder answers `standfast why`
+    kinds: tuple[tuple[str, ...], ...] = ()  # and about what
 
     def __post_init__(self) -> None:
         check_lock_name(self.name)
@@ -68,17 +72,19 @@ class LockSettings:
             return NoLock()
         key = Key(self.namespace or environment.config.namespace, self.name)
         pod = Key(pod_namespace() or key.namespace, _pod_name())
-        api = environment.connect()
+        api, is_in_pod = environment.connect(), is_dns_subdomain(pod.name)
+        where = Contact(
+            self.identity, socket.gethostname(), self.why_port, self.kinds, str(pod) if is_in_pod else ""
+        )
+        contact = where.text if self.why_port else ""
         if self.election == "lease":
-            return LeaseLock(
-                api, key, self.identity, self.timing, pod if is_dns_subdomain(pod.name) else None
-            )
+            return LeaseLock(api, key, self.identity, self.timing, pod if is_in_pod else None, contact)
         if pod.namespace != key.namespace:
             raise UsageError(
                 f"A leader-for-life lock must be in its Pod's namespace, {pod.namespace}: no owner is found "
                 "across namespaces. Leave the lock's namespace out, or use a Lease."
             )
-        return ForLifeLock(api, key, self.identity, self.timing, pod.name)
+        return ForLifeLock(api, key, self.identity, self.timing, pod.name, contact)
 
 
 def new_identity(name: str | None) -> str:

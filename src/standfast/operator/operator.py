@@ -101,6 +101,7 @@ class RunOptions(TypedDict, total=False):
     retry_period: float
     grace: float
     listen: str | None  # None: no probes and no metrics
+    why_listen: str | None  # None: no `standfast why`, which is also the default where `listen` is None
     webhook_listen: str
     webhook_certs: str | os.PathLike[str] | None
     webhook_name: str | None

@@ -57,13 +57,11 @@ class RequestMetrics(Collector):
 _MOST_CONNECTIONS = 128
 
 
-def parse_address(text: str) -> tuple[str, int]:
+def parse_address(text: str, doing: str = "listen on") -> tuple[str, int]:
     """`HOST:PORT`. An empty host means every interface, or the Pod's own address under `standfast node`."""
     found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([^:\s/]*)):([0-9]{1,5})", text)
     if not found or int(found[3]) > 65535:
-        raise UsageError(
-            f"Cannot listen on {text!r}. Write HOST:PORT, as in :8080, 127.0.0.1:0 or [::1]:8080."
-        )
+        raise UsageError(f"Cannot {doing} {text!r}. Write HOST:PORT, as in :8080, 127.0.0.1:0 or [::1]:8080.")
     return found[1] or found[2] or os.environ.get("STANDFAST_POD_IP", ""), int(found[3])
 
 

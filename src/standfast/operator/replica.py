@@ -15,12 +15,14 @@ from standfast.operator.probes import LockMetrics, RequestMetrics, serve_probes,
 from standfast.operator.ready_checks import ReadyChecks
 from standfast.operator.settings import ReplicaSettings
 from standfast.operator.webhooks.server import WebhookServer
+from standfast.operator.why import serve_why
 from standfast.reconcile.cluster import Cluster, Observer
 from standfast.reconcile.metrics import ReconcileMetrics
 from standfast.reconcile.tenure import Tenure
 from standfast.reconcile.user_code import containing_exits
+from standfast.reconcile.why.answers import Answer
 from standfast.support.errors import StandfastError, describe
-from standfast.support.waiting import Notifier, cancelled_by, first_of, uninterrupted
+from standfast.support.waiting import Notifier, cancelled_by, first_of, running, uninterrupted
 
 log = logging.getLogger("standfast")
 
@@ -38,6 +40,7 @@ class Replica:
     ) -> None:
         api = environment.connect(f"standfast/{declared.name}", field_manager=declared.name)
         self.url = url_of(settings.probes) if settings.probes else None
+        self.why_address = url_of(settings.why).removeprefix("http://") if settings.why else None
         self.stop = Stop(settings.grace, environment)
         self.election = Election(settings.lock, self.stop, environment)
         self.cluster = Cluster(
@@ -98,6 +101,8 @@ class Replica:
             stack.callback(self._mark_stopped)
             await stack.enter_async_context(self._probes_and_watchdog())
             stack.enter_context(containing_exits())
+            if self._settings.why:
+                await stack.enter_async_context(running(serve_why(self._settings.why, self._who_answers)))
             stack.push_async_callback(self.cluster.api.transport.close)
             stack.callback(lambda: self.cluster.executor.shutdown(wait=not self.stop.fatal_fault))
             async with cancelled_by(self.stop.wait()):
@@ -146,6 +151,11 @@ class Replica:
             return [problem]
         own = self.cluster.cache.problems or list(filter(None, [self.election.problem]))
         return own + self._checks.problems
+
+    def _who_answers(self) -> tuple[Answer, Tenure | None]:
+        identity, leads = self._settings.lock.identity, self.is_leading
+        answer = Answer(self._declared.name, identity, leads, identity if leads else self.election.holder)
+        return answer, self.tenure if leads else None
 
     def _mark_stopped(self) -> None:
         self.stop.request()

@@ -51,6 +51,8 @@ async def _serve(declared: Declarations, settings: ReplicaSettings, environment:
     track_default_executor()
     about = {"identity": settings.lock.identity, "listen": replica.url}
     log.info("Starting %s as %s. Probes and metrics are on %s.", declared.name, *about.values(), extra=about)
+    if address := replica.why_address:
+        log.info("`standfast why` is answered at %s.", address, extra={"why": address})
     try:
         async with running(keep_trimming()):
             await replica.run()

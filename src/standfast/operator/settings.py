@@ -1,6 +1,7 @@
 """How a replica runs: the flags of `standfast run`, which `operator.running()` takes as keywords."""
 
 import contextlib
+import dataclasses
 import os
 import socket
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +14,8 @@ from standfast.leadership.settings import ElectionKind, LockSettings, check_name
 from standfast.operator import probes
 from standfast.operator.declarations import Declarations
 from standfast.operator.webhooks.server import WebhookSettings
+from standfast.operator.why import is_loopback
+from standfast.reconcile.why.answers import names_of
 from standfast.support.clock import require_seconds
 from standfast.support.errors import UsageError
 
@@ -26,6 +29,7 @@ class ReplicaSettings:
     webhooks: WebhookSettings | None = None
     splits_children: bool = False  # they get the selector's labels, and only those that match are cached
     probes: socket.socket | None = None
+    why: socket.socket | None = None
 
 
 @contextlib.contextmanager
@@ -44,6 +48,7 @@ def open_settings(
     retry_period: float = 2.0,
     grace: float = 25.0,
     listen: str | None = "auto",
+    why_listen: str | None = "auto",
     webhook_listen: str = "auto",
     webhook_certs: str | os.PathLike[str] | None = None,
     webhook_name: str | None = None,
@@ -70,8 +75,24 @@ def open_settings(
             webhooks = WebhookSettings(
                 port, webhook_name or declared.name, Path(webhook_certs) if webhook_certs else None
             )
-        grace = require_seconds("grace", grace)
-        yield ReplicaSettings(lock, namespaces, labels, grace, webhooks, split_children, listener)
+        grace, why = require_seconds("grace", grace), None
+        if why_listen not in (None, "none") and declared.kinds and (listener or why_listen != "auto"):
+            why = ports.enter_context(
+                _why_listener("127.0.0.1:0" if why_listen == "auto" else str(why_listen))
+            )
+            kinds = tuple(tuple(names_of(each)) for each in declared.kinds)
+            lock = dataclasses.replace(lock, why_port=why.getsockname()[1], kinds=kinds)
+        yield ReplicaSettings(lock, namespaces, labels, grace, webhooks, split_children, listener, why)
+
+
+def _why_listener(address: str) -> socket.socket:
+    host, port = probes.parse_address(f"127.0.0.1{address}" if address.startswith(":") else address)
+    if not is_loopback(host):
+        raise UsageError(
+            f"--why-listen cannot be {address}: it has no authentication, so it stays on loopback. Give "
+            "127.0.0.1:PORT, and reach it by a port forward."
+        )
+    return probes.listen(host, port, flag="--why-listen")
 
 
 def parse_namespaces(namespace: str | Iterable[str] | None) -> list[str]:

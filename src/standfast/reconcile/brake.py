@@ -37,6 +37,7 @@ class Change(msgspec.Struct, frozen=True, gc=False):
     new: Entry | None
     is_to_child: bool = False  # which the woken object controls
     is_own: bool = False  # the woken object's last pass made it
+    managed_fields: bytes | msgspec.Raw = b""  # of `new`, with those that the cache drops
 
     def add_to(self, changes: dict[Target, "Change"]) -> None:
         """Several changes to one object count as one."""
@@ -138,6 +139,11 @@ class Brake:
             self._loops[key] = loop
         elif causes and loop.rounds > 1 and not loop.is_undone:
             del self._loops[key]  # as in a rollout, where only some changes call for the next step
+
+    def loop_of(self, key: Key, now: float) -> Loop | None:
+        """One that is being slowed down."""
+        loop = self._loops.get(key)
+        return loop if loop and loop.pause and not loop.is_over(now) else None
 
     def forget(self, key: Key) -> None:
         self._loops.pop(key, None)

@@ -15,6 +15,7 @@ from standfast.leadership.term import TrackingExecutor
 from standfast.reconcile.declaration import Declaration, cached_kinds
 from standfast.reconcile.metrics import ControllerMetrics
 from standfast.reconcile.outcomes import Verdict
+from standfast.reconcile.why.history import History
 
 
 class Observer(Protocol):
@@ -44,6 +45,7 @@ class Cluster:
         self.observer = observer
         self.stop_at_step: Callable[[str], NoReturn] | None = None  # only a plan has it
         self.state: object = None  # what the lifespan has yielded
+        self.history = History()
         self.schemas = Schemas(api)
         self.executor = TrackingExecutor()  # of `ctx.blocking`
         self.metrics = {

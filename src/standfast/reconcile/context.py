@@ -312,6 +312,11 @@ class Context(TaskContext[State]):
         self._after_pass.requeue(checked_delay(after))
         self._after_pass.on_ask()
 
+    def check_fence(self) -> None:
+        """Raises unless we still lead and the object is not paused. Call it just before an outside effect."""
+        super().check_fence()
+        self._writes.check_pause()
+
     def _view(self, cls: type[Resource]) -> View:
         self._writes.read_cache(kind_of(cls))
         return super()._view(cls)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -19,19 +20,24 @@ from standfast.reconcile.long_work.daemons import Daemons
 from standfast.reconcile.long_work.timers import Timers
 from standfast.reconcile.loop_report import report_loop
 from standfast.reconcile.memory import Memory
-from standfast.reconcile.outcomes import Verdict
+from standfast.reconcile.outcomes import RECONCILED, Verdict
 from standfast.reconcile.own_writes import OwnWrites, current_writes
 from standfast.reconcile.passes import Pass
+from standfast.reconcile.pause import pause_in
 from standfast.reconcile.queue import Result, WorkQueue
 from standfast.reconcile.sources import sources_for
 from standfast.reconcile.user_code import TimeLimit, is_being_cancelled
-from standfast.reconcile.visit import Visit
+from standfast.reconcile.visit import SideVisit, Visit
+from standfast.reconcile.why.records import Cause, Record, causes_of
 from standfast.reconcile.workers import Workers
 from standfast.support import tracing
 from standfast.support.logs import ObjectLog
+from standfast.support.redaction import as_reason
 
 if TYPE_CHECKING:
     from standfast.reconcile.tenure import Tenure
+
+_ROUTINE = {each: (Cause(each),) for each in ("start", "resync")}
 
 
 class Controller:
@@ -50,7 +56,7 @@ class Controller:
         self._for_passes = Workers(self._queue, declared.workers, tenure.term.fence, self._begin)
         # Workers of their own, so that slow backups hold up no other object's edit.
         self._for_timers = Workers(WorkQueue(math.inf), declared.workers, tenure.term.fence, self._begin)
-        self._brake = Brake(declared.kind)
+        self.brake = Brake(declared.kind)
         self._memories: dict[Key, Memory] = {}
         self._running: dict[Key, OwnWrites] = {}
         self._next_turn: dict[Key, Workers] = {}
@@ -69,6 +75,7 @@ class Controller:
                 yield
         finally:
             self.metrics.depths = lambda: (0, 0)
+            self.metrics.paused = set()
             self._for_passes.stop()
             self._for_timers.stop()
 
@@ -85,7 +92,7 @@ class Controller:
     def wake(self, key: Key, after: float = 0.0) -> None:
         """A call from outside. An object that does not exist gets its pass when it is made."""
         if self.primaries.covers(key.namespace) and self.primaries.get(key):
-            self._queue.add_later(key, self._loop.time() + after)
+            self._queue.add_later(key, self._loop.time() + after, "wake")
             self._for_passes.wake()
 
     def fire(self, key: Key, uid: str, timer: Timer) -> asyncio.Future[Verdict]:
@@ -101,9 +108,19 @@ class Controller:
         return (
             is_guarded
             and not meta.deletion_timestamp
+            and pause_in(raw) is None
             and declared.selects(raw, meta.labels)
             and declared.fits_version(raw)
         )
+
+    def coming(self, key: Key) -> Iterator[tuple[str, float, str]]:
+        """The reason and the time of its next pass, and of its next timer with that one's name."""
+        if due := self._queue.coming(key):
+            yield (*due, "")
+        entry = self.primaries.get(key) if self.primaries.covers(key.namespace) else None
+        if entry and self._timers and (timer := self._timers.review(key, entry)):
+            is_running = self._for_timers.queue.is_running(key)
+            yield "running" if is_running else "timer", self._loop.time() + timer[0], timer[1].name
 
     def log(self, key: Key) -> ObjectLog:
         return ObjectLog(kind=self.declared.kind.name, **key._asdict())
@@ -111,6 +128,8 @@ class Controller:
     def _on_change(self, key: Key, change: Change) -> None:
         if writes := self._running.get(key):
             writes.heard(change)  # it may be the pass's own doing, which only its end can tell
+            if change.new and change.target == (self.declared.kind, key):
+                writes.pause = pause_in(change.new.raw)
         elif change.target == (self.declared.kind, key) or (
             self.primaries.covers(key.namespace) and self.primaries.get(key)
         ):
@@ -120,8 +139,8 @@ class Controller:
         if change.old and change.new and change.old.version == change.new.version != 0:
             self._memories.pop(key, None)  # after a restore of etcd, a version proves nothing
         now = self._loop.time()
-        if (earliest := self._brake.earliest(key, change, now)) > now:
-            self._queue.add_later(key, earliest)
+        if (earliest := self.brake.earliest(key, change, now)) > now:
+            self._queue.add_later(key, earliest, "slowed")
         else:
             self._queue.add(key, now)
         self._for_passes.wake()
@@ -165,7 +184,7 @@ class Controller:
             if visit:
                 current_writes.set(visit.writes)
                 result = await (
-                    self._run(visit, key) if isinstance(visit, Pass) else self._traced(visit, key)
+                    self._run(visit, key) if isinstance(visit, Pass) else self._explained(visit, key, "timer")
                 )
         finally:
             workers.busy -= 1
@@ -180,11 +199,13 @@ class Controller:
 
     async def _run(self, one_pass: Pass, key: Key) -> Result:
         writes = one_pass.writes
-        began, writes.causes = self._loop.time(), self._brake.begin_pass(key)
-        if loop := self._brake.to_report(key, writes.causes):
+        began, writes.causes = self._loop.time(), self.brake.begin_pass(key)
+        reason = self._queue.reason(key)
+        if loop := self.brake.to_report(key, writes.causes):
             await report_loop(self.tenure, self.declared.kind, key, one_pass.memory.uid, loop, self.log(key))
-        result = await (self._traced(one_pass, key) if tracing.is_on() else one_pass.run())
+        result = await self._explained(one_pass, key, reason)
         self.metrics.count(one_pass.verdict, result, self._loop.time() - began)
+        (self.metrics.paused.add if one_pass.verdict.is_paused else self.metrics.paused.discard)(key)
         if one_pass.memory:
             self._memories[key] = one_pass.memory
         return result
@@ -202,11 +223,33 @@ class Controller:
             )
         await calls
 
-    async def _traced(self, visit: Visit, key: Key) -> Result:
-        if not tracing.is_on():
-            return await visit.run()
+    async def _explained(self, visit: Visit, key: Key, reason: str) -> Result:
+        """Runs it, and leaves its cause in the history, the debug log and the span."""
+        writes, began, target = visit.writes, self._loop.time(), (self.declared.kind, key)
+        history, us = self.tenure.cluster.history, self.tenure.api.field_manager
+        is_routine = reason in ("start", "resync") and not writes.causes
+        causes = _ROUTINE[reason] if is_routine else causes_of(target, reason, writes.causes, us)
+        if visit.log.isEnabledFor(logging.DEBUG):
+            visit.log.debug("Woken by %s.", cause := "; ".join(map(str, causes)), extra={"cause": cause})
+        result = await (self._traced(visit, key, causes) if tracing.is_on() else visit.run())
+        verdict, seconds = visit.verdict, self._loop.time() - began
+        if is_routine and verdict is RECONCILED and not writes.sent:
+            history.add_quiet(target, reason, began, seconds)
+        else:
+            outcome = (
+                f"{verdict.reason} ({type(verdict.bug).__name__})"
+                if verdict.bug
+                else as_reason(verdict.reason)
+            )
+            timer = visit.work.name if isinstance(visit, SideVisit) else ""
+            record = Record(causes, outcome, writes.sent, writes.more_sent, timer, verdict.outcome == "error")
+            history.add(target, record, began, seconds)
+        return result
+
+    async def _traced(self, visit: Visit, key: Key, causes: tuple[Cause, ...]) -> Result:
         kind = self.declared.kind.name
         about = {"standfast.kind": kind, "k8s.namespace.name": key.namespace, "standfast.name": key.name}
+        about["standfast.cause"] = "; ".join(map(str, causes))
         with tracing.span(f"{visit.title} {kind}", about, starts_trace=True):
             result = await visit.run()
             verdict = visit.verdict
@@ -218,11 +261,13 @@ class Controller:
     def _finish_pass(self, key: Key, result: Result, *, has_succeeded: bool) -> None:
         writes = self._running.pop(key)
         news = writes.news(has_succeeded=has_succeeded)
-        self._brake.end_pass(key, writes.causes, writes.left, news, self._loop.time())
+        self.brake.end_pass(key, writes.causes, writes.left, news, self._loop.time())
         if (entry := self.primaries.get(key)) is None:
             result, news = Result(gone=True), []
             self._memories.pop(key, None)
-            self._brake.forget(key)
+            self.brake.forget(key)
+            self.metrics.paused.discard(key)
+            self.tenure.cluster.history.forget_quiet((self.declared.kind, key))
             self.followers.file(key, ())
             for source in self.sources:
                 source.track(key, None)

@@ -49,6 +49,7 @@ class ControllerMetrics:
         self.name = name
         self.workers = workers
         self.active = self.adds = self.retries = self.stalls = self.timeouts = self.panics = 0
+        self.paused: set[Hashable] = set()
         self.depths: Callable[[], tuple[int, int]] = lambda: (0, 0)
         self.passes = dict.fromkeys(("success", "error", "requeue", "requeue_after"), 0)
         self.seconds, self.waited, self.worked = map(_Spread, (_SECONDS, _POWERS_OF_TEN, _POWERS_OF_TEN))
@@ -145,6 +146,12 @@ class ReconcileMetrics(Collector):
             for priority, count in zip(_PRIORITIES, each.depths(), strict=True):
                 depth.add_metric([each.name, each.name, priority], count)
         yield from (passes, depth)
+        yield self._family(
+            "standfast_paused_objects",
+            "Objects that are paused.",
+            lambda each: len(each.paused),
+            ["controller"],
+        )
         for role in ("step", "timer", "daemon"):
             yield from (family for family in self._of_long_work(role) if family.samples)
 

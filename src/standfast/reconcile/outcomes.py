@@ -24,6 +24,13 @@ class Waiting(NotReady):
         self.after = None if after is None else checked_delay(after)
 
 
+class Paused(Waiting):
+    """A person has asked for this object to be left alone."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__("Paused", text)
+
+
 class Stalled(NotReady):
     """Retrying cannot help. The next pass comes with a change or a resync."""
 
@@ -55,6 +62,7 @@ class Verdict:
     retry: bool = False
     after: float | None = None
     bug: BaseException | None = None  # worth a traceback
+    is_paused: bool = False
     origin: int = 0  # the same for errors of one type from one place, whatever their text
 
     @property
@@ -77,7 +85,14 @@ def verdict_on(error: BaseException) -> Verdict:
     if isinstance(error, BaseExceptionGroup) and error.split(NotReady)[1] is None:
         return verdict_on(error.exceptions[0])  # raised inside a TaskGroup
     if isinstance(error, Waiting):
-        return Verdict(False, error.reason, error.message, logging.INFO, after=error.after)
+        return Verdict(
+            False,
+            error.reason,
+            error.message,
+            logging.INFO,
+            after=error.after,
+            is_paused=isinstance(error, Paused),
+        )
     if isinstance(error, Stalled):
         return Verdict(False, error.reason, error.message, logging.WARNING)
     if isinstance(error, TimedOut):

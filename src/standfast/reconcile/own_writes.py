@@ -1,12 +1,14 @@
 """Which of the changes that come during a pass are its own doing. No I/O."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 
 from msgspec.structs import replace
 
 from standfast.kinds.base.kind import Kind
 from standfast.reconcile.brake import Change, Target
+from standfast.reconcile.outcomes import Paused
+from standfast.reconcile.why.records import MOST_WRITES, Write
 
 current_writes: ContextVar["OwnWrites | None"] = ContextVar("current_writes", default=None)
 
@@ -20,6 +22,11 @@ class OwnWrites:
     That holds for our write of the status or the finalizer. It also holds for an `apply` in a pass that
     succeeded, if the handler has had no other look at that kind.
     """
+
+    pause: str | None = None  # the annotation's text, once one has been seen during the pass
+    sent: tuple[Write, ...] = ()  # the first few
+    more_sent = 0
+    last_read: tuple[Target, bytes] | None = None  # live
 
     def __init__(self, primary: Target) -> None:
         self.causes: dict[Target, Change] = {}  # what woke the pass
@@ -40,6 +47,17 @@ class OwnWrites:
     @property
     def primary(self) -> bytes | None:
         return self.left.get(self._primary) if self.left else None
+
+    def check_pause(self, target: Target | None = None, subresource: str = "") -> None:
+        """The status may still be written, so that a step which has ended is stored."""
+        if self.pause is not None and (target, subresource) != (self._primary, "status"):
+            raise Paused(self.pause)
+
+    def note_sent(self, write: Callable[[], Write]) -> None:
+        if len(self.sent) < MOST_WRITES:
+            self.sent += (write(),)
+        else:
+            self.more_sent += 1
 
     def wrote(self, target: Target, version: int, answer: bytes | None) -> None:
         """Any write of the pass. A delete has no answer."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from standfast.client.events import Notice
 from standfast.kinds.base.resource import Resource, kind_of
 from standfast.kinds.base.wire import parse, plain
 from standfast.reconcile.declaration import Handler, check_version
-from standfast.reconcile.outcomes import RECONCILED, Verdict, Waiting
+from standfast.reconcile.outcomes import RECONCILED, Paused, Verdict, Waiting
+from standfast.reconcile.pause import pause_in
 from standfast.reconcile.queue import Result
 from standfast.reconcile.status_edit import StatusEdit, new_condition
 from standfast.reconcile.visit import Visit
@@ -53,6 +55,10 @@ class Pass(Visit):
 
     async def _work(self) -> None:
         declared = self.declared
+        if (text := pause_in(self.primary.raw)) is not None:
+            if not declared.keeps_ready and not self.memory.last_logged.startswith("Paused"):
+                self.after_pass.notices.append(Notice("Paused", text, warning=False))
+            raise Paused(text)
         if self._is_deleting and not await self.primary.is_being_deleted():
             self._is_void = True  # the cache is out of date
             return
@@ -69,7 +75,9 @@ class Pass(Visit):
             if not await self.primary.add_finalizer():
                 self._is_void = True  # deleted meanwhile, which brings another pass
                 return
-            if declared.version:  # it may have been edited meanwhile
+            if (text := pause_in(self.primary.raw)) is not None:  # it may have been edited meanwhile
+                raise Paused(text)
+            if declared.version:
                 check_version(parse(self.primary.raw), declared.version)
             obj = self._decode()
         handler = declared.finalize if self._is_deleting else declared.reconcile
@@ -116,7 +124,7 @@ class Pass(Visit):
         if verdict.ready:
             edit.conditions.setdefault("Ready", _READY)
         else:
-            edit.set_condition("Ready", False, verdict.reason, verdict.message)
+            edit.set_condition("Ready", None if verdict.is_paused else False, verdict.reason, verdict.message)
         return True
 
     def _name_other_finalizers(self) -> None:

@@ -27,8 +27,13 @@ class Result(msgspec.Struct, frozen=True):
 class _Running(msgspec.Struct):
     since: float
     waited: float
+    reason: str
     changed: bool = False
     wanted_at: float = math.inf
+    wanted_for: str = ""
+
+
+_Timer = tuple[float, int, K, bool, str]  # when, a serial number, the key, whether it is prompt, and why
 
 
 class WorkQueue(Generic[K]):
@@ -43,9 +48,10 @@ class WorkQueue(Generic[K]):
         self._changed: OrderedDict[K, float] = OrderedDict()  # each with the time since which it waits
         self._backlog: OrderedDict[K, float] = OrderedDict()
         self._running: dict[K, _Running] = {}
-        self._timers: dict[K, tuple[float, int, K, bool]] = {}
-        self._heap: list[tuple[float, int, K, bool]] = []  # also holds timers that were replaced
+        self._timers: dict[K, _Timer[K]] = {}
+        self._heap: list[_Timer[K]] = []  # also holds timers that were replaced
         self._failures: dict[K, int] = {}
+        self._reasons: dict[K, str] = {}  # of those in a lane, where the lane does not tell
         self._unspread: set[K] = set()
         self._timers_set = 0
         self._changed_in_a_row = 0
@@ -62,26 +68,39 @@ class WorkQueue(Generic[K]):
         """How long a running key had waited for its worker."""
         return self._running[key].waited
 
+    def reason(self, key: K) -> str:
+        """Of a running key: change, start, resync, retry, requeue, or what `add_later` was told."""
+        return self._running[key].reason
+
+    def coming(self, key: K) -> tuple[str, float] | None:
+        """Why and when it is next due."""
+        if key in self._running:
+            return "running", -math.inf
+        if key in self._changed or key in self._backlog:
+            return self._reason_to_wait(key, is_changed=key in self._changed), -math.inf
+        return (timer[4], timer[0]) if (timer := self._timers.get(key)) else None
+
     def add(self, key: K, now: float = 0.0) -> None:
         """Something changed. Changes during a pass earn one more pass."""
         if key in self._running:
             self._running[key].changed = True
         elif key in self._backlog:
             self._changed[key] = self._backlog.pop(key)
+            self._reasons.pop(key, None)
         elif key not in self._changed:
             self._timers.pop(key, None)
             self._enter(self._changed, key, now)
 
-    def add_later(self, key: K, due: float) -> None:
+    def add_later(self, key: K, due: float, reason: str = "change") -> None:
         """Something changed that can wait until then."""
         if run := self._running.get(key):
-            run.wanted_at = min(run.wanted_at, due)
+            run.wanted_at, run.wanted_for = min((run.wanted_at, run.wanted_for), (due, reason))
         elif (
             key not in self._changed
             and key not in self._backlog
             and due < self._timers.get(key, (math.inf,))[0]
         ):
-            self._set_timer(key, due, prompt=True)
+            self._set_timer(key, due, True, reason)
 
     def add_at_start(self, key: K, now: float = 0.0) -> None:
         if key not in self._running and key not in self._changed:
@@ -99,13 +118,14 @@ class WorkQueue(Generic[K]):
         else:
             return None
         key, since = lane.popitem(last=False)
-        self._running[key] = _Running(now, waited=now - since)
+        self._running[key] = _Running(now, now - since, self._reason_to_wait(key, lane is self._changed))
+        self._reasons.pop(key, None)
         return key
 
     def put_back(self, key: K) -> None:
         """Undoes `take`. It is the next to be taken."""
         run = self._running.pop(key)
-        self._changed[key] = run.since - run.waited
+        self._changed[key], self._reasons[key] = run.since - run.waited, run.reason
         self._changed.move_to_end(key, last=False)
 
     def forget(self, key: K) -> None:
@@ -125,11 +145,13 @@ class WorkQueue(Generic[K]):
         elif not result.gone:
             due = run.since + self._resync * (1 - spread * self._rng.random())
             # Passes that run back to back cost a third of those that each wake the process.
-            timers = [(due - due % (self._resync / _RESYNC_BATCHES), False), (run.wanted_at, True)]
+            timers = [(due - due % (self._resync / _RESYNC_BATCHES), False, "resync")]
+            timers.append((run.wanted_at, True, run.wanted_for))
             if result.failed:
-                timers.append((now + backoff(failures, first=0.05, limit=300.0), failures <= _PROMPT_RETRIES))
+                pause = backoff(failures, first=0.05, limit=300.0)
+                timers.append((now + pause, failures <= _PROMPT_RETRIES, "retry"))
             if result.after is not None:
-                timers.append((now + result.after, True))
+                timers.append((now + result.after, True, "requeue"))
             self._set_timer(key, *min(timers))
 
     def next_due(self) -> float | None:
@@ -137,19 +159,26 @@ class WorkQueue(Generic[K]):
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else None
 
+    def _reason_to_wait(self, key: K, is_changed: bool) -> str:
+        return self._reasons.get(key) or (
+            "change" if is_changed else "start" if key in self._unspread else "resync"
+        )
+
     def _enter(self, lane: OrderedDict[K, float], key: K, now: float) -> None:
         lane[key] = now
         self._on_add()
 
-    def _set_timer(self, key: K, due: float, prompt: bool) -> None:
+    def _set_timer(self, key: K, due: float, prompt: bool, reason: str) -> None:
         self._timers_set += 1
-        timer = self._timers[key] = (due, self._timers_set, key, prompt)
+        timer = self._timers[key] = (due, self._timers_set, key, prompt, reason)
         heapq.heappush(self._heap, timer)
         if len(self._heap) > 2 * len(self._timers) + 1024:
             self._heap = sorted(self._timers.values())
 
     def _release_timers(self, now: float) -> None:
         while (due := self.next_due()) is not None and due <= now:
-            _, _, key, prompt = heapq.heappop(self._heap)
+            _, _, key, prompt, reason = heapq.heappop(self._heap)
+            if reason != "resync":
+                self._reasons[key] = reason
             del self._timers[key]
             self._enter(self._changed if prompt else self._backlog, key, due)

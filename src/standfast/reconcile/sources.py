@@ -57,7 +57,17 @@ class _Watched(ABC):
     def feeding(self, wake: Wake) -> Iterator[None]:
         def on_change(key: Key, old: Entry | None, new: Entry | None) -> None:
             for primary, is_to_child in self._concerned(key, old, new):
-                wake(primary, Change((self._view.kind, key), old, new, is_to_child))
+                wake(
+                    primary,
+                    Change(
+                        (self._view.kind, key),
+                        old,
+                        new,
+                        is_to_child,
+                        False,
+                        new.all_managers if new and old else b"",
+                    ),
+                )
 
         self._view.subscribe(on_change)
         try:

@@ -9,8 +9,9 @@ from collections.abc import Callable, Collection, Sequence
 
 from standfast.client.address import Key
 from standfast.client.api import Api, Written
-from standfast.client.errors import NotFound
+from standfast.client.errors import ApiError, NotFound
 from standfast.client.events import EventRecorder
+from standfast.client.http.request import Request
 from standfast.kinds.base.kind import Kind
 from standfast.leadership.stop import Stop
 from standfast.leadership.term import Term, Threads, current_threads
@@ -22,6 +23,7 @@ from standfast.reconcile.made_by import MarkingApi
 from standfast.reconcile.outcomes import verdict_on
 from standfast.reconcile.own_writes import current_writes
 from standfast.reconcile.user_code import call_in_own_task, is_being_cancelled
+from standfast.reconcile.why.records import write_of
 from standfast.support.backoff import backoff
 from standfast.support.logs import ObjectLog
 from standfast.support.signatures import signature_of
@@ -37,8 +39,11 @@ class Tenure:
         self.cluster = cluster
         self.term = term
         self.loop = asyncio.get_running_loop()
-        self.api = dataclasses.replace(cluster.api, gate=term.fence, after_write=self._after_write)
-        quiet = dataclasses.replace(self.api, after_write=cluster.cache.record)  # an Event is no pass's work
+        self.api = dataclasses.replace(
+            cluster.api, gate=term.fence, after_write=self._after_write, before_write=self._before_write
+        )
+        # An Event is no pass's work.
+        quiet = dataclasses.replace(cluster.api, gate=term.fence, after_write=cluster.cache.record)
         self.events = EventRecorder(quiet, f"standfast.dev/{self.api.field_manager}", identity)
         self._stop = stop
         self.controllers = {kind: Controller(self, each) for kind, each in cluster.kinds.items()}
@@ -134,9 +139,22 @@ class Tenure:
 
     async def read_live(self, kind: Kind, key: Key) -> bytes | None:
         try:
-            return await self.api.get(kind, key)
+            live = await self.api.get(kind, key)
         except NotFound:
             return None
+        if writes := current_writes.get():
+            writes.last_read = ((kind, key), live)
+        return live
+
+    def _before_write(
+        self, kind: Kind, key: Key, subresource: str, request: Request
+    ) -> Callable[[bytes | ApiError], None] | None:
+        if not (writes := current_writes.get()):
+            return None
+        writes.check_pause((kind, key), subresource)
+        read = writes.last_read
+        before = self.cluster.cache.peek(kind, key) or (read[1] if read and read[0] == (kind, key) else None)
+        return lambda end: writes.note_sent(lambda: write_of(kind, key, subresource, request, before, end))
 
     def _after_write(self, written: Written) -> None:
         meta = self.cluster.cache.record(written)

@@ -38,6 +38,10 @@ class PodAccess:
         """As `Transport.open`."""
         if request.stand_in:
             request.stand_in.refuse(request)
+        if request.gate and (hook := self.api.before_write):
+            subresource = request.path.rpartition("/")[2]
+            if on_end := hook(POD, self.pod.key, subresource, request):
+                on_end(b"")
         try:
             return await self.api.transport.open(request)
         except (KindNotServed, NotFound) as error:

@@ -76,12 +76,16 @@ log = logging.getLogger("standfast.leadership")
 
 
 class ForLifeLock:
-    def __init__(self, api: Api, key: Key, identity: str, timing: Timing, pod_name: str) -> None:
+    def __init__(
+        self, api: Api, key: Key, identity: str, timing: Timing, pod_name: str, contact: str = ""
+    ) -> None:
+        self.holder = ""
         self.problem: str | None = f"The lock {key} has not been read yet."
         self._api = dataclasses.replace(api, attempts=1, timeout=timing.request_timeout)
         self._key = key
         self._identity = identity
         self._timing = timing
+        self._contact = contact
         self._pod = Key(key.namespace, pod_name)
         self._watches = LockWatches(api)
         self._predecessor = Predecessor(self._api, timing.lease_duration)
@@ -163,6 +167,7 @@ class ForLifeLock:
     async def _try(self) -> Grant | None:
         me = await self._own_pod()
         lock = await read(self._api, CONFIG_MAP, self._key)
+        self.holder = holder_of(lock) if lock else ""
         await self._predecessor.saw_lock(lock, me)
         must_wait = await self._predecessor.may_still_lead()
         if lock is None:
@@ -219,7 +224,9 @@ class ForLifeLock:
 
     async def _claim(self, lock: Json) -> Grant | None:
         write = self._api.replace if "uid" in lock["metadata"] else self._api.create
-        manifest = claimed(lock, self._identity, clock.format_micro_time(self._api.clock.wall_time()))
+        manifest = claimed(
+            lock, self._identity, clock.format_micro_time(self._api.clock.wall_time()), self._contact
+        )
         sent_at, self._has_claimed = self._api.clock.now(), True
         try:
             metadata = parse(await write(CONFIG_MAP, self._key, manifest))["metadata"]

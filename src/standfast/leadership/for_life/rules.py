@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json
+from standfast.leadership.contact import CONTACT_ANNOTATION
 from standfast.leadership.pods import finished_phase, is_given_up, may_have_containers
 from standfast.support.clock import parse_time
 
@@ -112,9 +113,10 @@ def held_since(lock: Json) -> datetime:
     return noted or datetime.fromisoformat(metadata["creationTimestamp"])
 
 
-def claimed(lock: Json, identity: str, timestamp: str) -> Json:
+def claimed(lock: Json, identity: str, timestamp: str, contact: str = "") -> Json:
     """The time makes each claim a change, which gives each term its own version."""
     annotations = {HOLDER_ANNOTATION: identity, _SINCE_ANNOTATION: timestamp}
+    annotations |= {CONTACT_ANNOTATION: contact} if contact else {}
     metadata = lock["metadata"]
     return lock | {"metadata": metadata | {"annotations": (metadata.get("annotations") or {}) | annotations}}
 

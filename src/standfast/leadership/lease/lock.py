@@ -20,11 +20,14 @@ log = logging.getLogger("standfast.leadership")
 
 
 class LeaseLock:
-    def __init__(self, api: Api, key: Key, identity: str, timing: Timing, pod: Key | None) -> None:
+    def __init__(
+        self, api: Api, key: Key, identity: str, timing: Timing, pod: Key | None, contact: str = ""
+    ) -> None:
         self.problem: str | None = f"The Lease {key} has not been read yet."
         self._api = dataclasses.replace(api, attempts=1)  # the candidate decides when to try again
         self._key = key
         self._timing = timing
+        self._contact = contact
         self._candidate = Candidate(identity, timing, api.clock.now)
         self._watches = LockWatches(api)
         self._write_failed = False
@@ -32,6 +35,10 @@ class LeaseLock:
         self._pod_to_look_up = pod
         self._holder_pod: HolderPod | None = None
         self._holders_pod: Json | None = None
+
+    @property
+    def holder(self) -> str:
+        return record.holder if (record := self._candidate.record) else ""
 
     async def acquire(self) -> Grant:
         self._watches.watch(LEASE, [self._key], self._lease_changed)
@@ -92,7 +99,13 @@ class LeaseLock:
     async def _write(self, write: Write) -> None:
         identity, duration = self._candidate.identity, self._timing.lease_duration
         lease = lease_for(
-            write.purpose, write.base, identity, duration, self._api.clock.wall_time(), self._holder_pod
+            write.purpose,
+            write.base,
+            identity,
+            duration,
+            self._api.clock.wall_time(),
+            self._holder_pod,
+            self._contact,
         )
         lease["metadata"] |= self._key._asdict()
         api = self._until(write.deadline)

@@ -9,6 +9,7 @@ import msgspec
 
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json
+from standfast.leadership.contact import CONTACT_ANNOTATION
 from standfast.leadership.pods import MOST_CLOCK_STEP, HolderPod
 from standfast.support.clock import format_micro_time, parse_time
 
@@ -78,6 +79,7 @@ def lease_for(
     duration: float,
     wall: datetime,
     holder_pod: HolderPod | None = None,
+    contact: str = "",
 ) -> Json:
     """The Lease to write. It carries the UID and version of `base`, so it lands on nothing else."""
     renewed = parse_time(base.renewed) if base and base.holder == identity else None
@@ -99,6 +101,9 @@ def lease_for(
     annotations.pop(HOLDER_POD_ANNOTATION, None)
     if holder_pod and purpose is not Purpose.RELEASE:
         _note(annotations, HOLDER_POD_ANNOTATION, msgspec.json.encode(holder_pod).decode())
+    annotations.pop(CONTACT_ANNOTATION, None)
+    if contact and purpose is not Purpose.RELEASE:
+        _note(annotations, CONTACT_ANNOTATION, contact)
     if purpose is Purpose.RENEW and base:
         # The server shows some times that it would not take back.
         spec["acquireTime"] = base.acquired if parse_time(base.acquired) else stamp

@@ -16,7 +16,8 @@ from standfast.kinds.base.resource import part_type
 from standfast.reconcile.long_work import progress
 from standfast.reconcile.long_work.progress import DONE, FAILED, RUNNING, STEPS, WAITING, Step
 from standfast.reconcile.made_by import StepMarks, current_maker
-from standfast.reconcile.outcomes import Stalled, TimedOut, Waiting, verdict_on
+from standfast.reconcile.outcomes import Paused, Stalled, TimedOut, Waiting, verdict_on
+from standfast.reconcile.pause import pause_in
 from standfast.reconcile.primary import status_in
 from standfast.reconcile.threads.proxies import call_plain
 from standfast.reconcile.user_code import Overdue, TimeLimit, call_in_own_task, is_being_cancelled
@@ -175,6 +176,8 @@ class Steps:
         visit, seen = self._visit, self._visit.primary.meta
 
         def check(raw: bytes | None) -> None:
+            if raw and (text := pause_in(raw)) is not None:
+                raise Paused(text)
             live = raw and meta_of(raw)
             if not (
                 raw
@@ -188,6 +191,7 @@ class Steps:
                     "ObjectChanged", f"Step {name} waits for a fresh look at the object.", after=0.1
                 )
 
+        visit.writes.check_pause()
         if visit.tenure.is_stopping:  # it would be cut off, and lose an attempt
             raise Waiting("HandingOver", f"Step {name} is left to the next leader.")
         if started is None:

@@ -291,3 +291,5 @@ class BlockingContext(BlockingTaskContext[State]):
         """Posts a Kubernetes Event about the object after this pass."""
     def requeue(self, after: float = 0.0) -> None:
         """Asks for the next pass within that many seconds."""
+    def check_fence(self) -> None:
+        """Raises unless we still lead and the object is not paused. Call it just before an outside effect."""

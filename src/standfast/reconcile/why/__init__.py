@@ -1,0 +1,1 @@
+"""What woke each pass and what it wrote, for `standfast why`. Names and paths, never values."""

@@ -1,0 +1,1 @@
+"""`standfast why`: asking a running operator about its passes."""

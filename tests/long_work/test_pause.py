@@ -1,0 +1,124 @@
+import asyncio
+
+import pytest
+
+from standfast.kinds.core_v1 import ConfigMap
+from tests.harness.widgets import ready_of
+from tests.long_work.kinds import Store, edit, sample, settled, store
+from tests.reconcile.steps import Gate, config_map, events, find, gone, once, until
+
+
+async def pause(client, text="mending it", kind=Store):
+    await client.patch(kind, "one", {"metadata": {"annotations": {"standfast.dev/paused": text}}})
+
+
+async def test_nothing_runs_or_is_repaired_across_a_restart_until_it_is_lifted(client, run, operator, writes):
+    calls, daemons = [], set()
+
+    @operator.reconcile(Store, owns=[ConfigMap], prune=True)
+    async def handle(obj, ctx):
+        calls.append("pass")
+        await ctx.apply(config_map(version=obj.spec.version))
+
+    @operator.every(Store, 0.02)
+    async def tick(obj, ctx):
+        calls.append("timer")
+
+    @operator.daemon(Store)
+    async def listen(obj, ctx):
+        daemons.add(obj.metadata.name)
+        try:
+            await asyncio.Future()
+        finally:
+            daemons.clear()
+
+    await client.create(store())
+    async with run(operator) as replica:
+        await until(lambda: daemons and "timer" in calls)
+        await pause(client)
+        ready = ready_of(await settled(client, reason="Paused"))
+        assert (ready.status, ready.message, daemons) == ("Unknown", "mending it", set())
+        await until(lambda: sample(replica, "standfast_paused_objects") == 1)
+        calls.clear()
+        await client.patch(ConfigMap, "one", {"data": {"version": "by hand"}})
+        await edit(client, version="2", reason="Paused")
+    await writes.take()
+    async with run(operator) as replica:
+        await until(lambda: sample(replica, "standfast_paused_objects") == 1)
+        assert (await writes.take(), calls, daemons) == ([], [], set())
+        assert (await client.get(ConfigMap, "one")).data == {"version": "by hand"}
+        await pause(client, "False")
+        await settled(client)
+        await until(lambda: daemons and "timer" in calls and sample(replica, "standfast_paused_objects") == 0)
+    assert (await client.get(ConfigMap, "one")).data == {"version": "2"}
+
+
+@pytest.mark.parametrize("then", ["apply", "client", "fence", "next step", "prune"])
+async def test_a_pass_that_is_running_can_do_no_more(client, run, operator, then):
+    gate, calls = Gate(), []
+
+    @operator.reconcile(Store, owns=[ConfigMap], prune=True)
+    async def handle(obj, ctx):
+        async def first():
+            await gate.wait()
+            if then == "apply":
+                await ctx.apply(config_map("new"))
+            elif then == "client":
+                await ctx.client.patch(Store, "one", {"spec": {"script": "edited"}})
+            elif then == "fence":
+                ctx.check_fence()
+                calls.append("outside")
+
+        if obj.spec.version == "1":
+            await ctx.apply(config_map("old"))
+            return
+        await ctx.step("first", first, attempts=1)
+        if then == "next step":
+            await ctx.step("second", calls.append, "second")
+
+    await client.create(store())
+    async with run(operator) as replica:
+        await settled(client)
+        await client.patch(Store, "one", {"spec": {"version": "2"}})
+        await gate.reached.wait()
+        await pause(client, "")
+        await replica.cluster.cache.catch_up()
+        gate.open.set()
+        paused = await settled(client, reason="Paused")
+        assert (calls, paused.spec.script) == ([], "")
+        assert [each.metadata.name for each in await client.list(ConfigMap)] == ["old"]
+        assert paused.status.steps["first"].state == ("Done" if then in ("next step", "prune") else "Waiting")
+        await pause(client, None)
+        await settled(client)
+    assert not await find(client, ConfigMap, "old")
+
+
+async def test_it_never_blocks_deletion(client, run, operator):
+    @operator.finalize(Store)
+    async def finalize(obj, ctx):
+        await ctx.step("note", lambda: None)
+        await ctx.client.create(config_map("finalized"))
+
+    await client.create(store())
+    async with run(operator) as replica:
+        await once(client, Store, "one", lambda obj: obj.metadata.finalizers)
+        await pause(client)
+        await until(lambda: sample(replica, "standfast_paused_objects") == 1)
+        await client.delete(Store, "one")
+        await gone(client, Store)
+        await until(lambda: sample(replica, "standfast_paused_objects") == 0)
+    await client.get(ConfigMap, "finalized")
+
+
+async def test_a_kind_without_a_status_gets_an_event(client, run, operator):
+    calls = []
+
+    @operator.reconcile(ConfigMap)
+    async def handle(obj, ctx):
+        calls.append(obj)
+
+    await client.create(config_map("one"))
+    await pause(client, kind=ConfigMap)
+    async with run(operator):
+        (event,) = await events(client)
+    assert (event.reason, event.note, calls) == ("Paused", "mending it", [])
