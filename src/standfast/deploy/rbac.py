@@ -40,7 +40,11 @@ class _Right(NamedTuple):
 def rbac_for(declared: Declarations, placement: Placement) -> list[Json]:
     """A ServiceAccount, and a role and a binding for each place where it needs rights."""
     name, home = declared.name, placement.namespace
-    rights = [*_for_work(declared, placement), *_for_lock(name, placement)]
+    rights = [
+        *_for_work(declared, placement),
+        *_for_migration(declared, placement),
+        *_for_lock(name, placement),
+    ]
     if declared.has_webhooks and placement.has_own_certificate:
         rights += _for_certificate(declared, placement)
     objects: list[Json] = [
@@ -101,6 +105,15 @@ def _for_work(declared: Declarations, placement: Placement) -> Iterator[_Right]:
         yield _Right(
             _EVERYWHERE if extra.is_namespaced is False else served, extra.group, extra.resource, extra.verbs
         )
+
+
+def _for_migration(declared: Declarations, placement: Placement) -> Iterator[_Right]:
+    for kind in declared.migrated:
+        where = placement.namespace if placement.is_namespaced and kind.namespaced else _EVERYWHERE
+        yield _Right(where, kind.group, kind.plural, ["patch"])
+        yield _Right(_EVERYWHERE, CRD.group, CRD.plural, ["get"], kind.resource)
+        if where == _EVERYWHERE:  # only then can it know that every object was moved
+            yield _Right(_EVERYWHERE, CRD.group, f"{CRD.plural}/status", ["patch"], kind.resource)
 
 
 def _for_lock(name: str, placement: Placement) -> Iterator[_Right]:

@@ -12,6 +12,7 @@ import msgspec
 from standfast.kinds.base.derived import whole_class
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.resource import Resource, kind_of, part_type
+from standfast.kinds.groups import BUILT_IN_GROUPS
 from standfast.operator.webhooks.admission import Hook
 from standfast.operator.webhooks.conversion import Step
 from standfast.reconcile.declaration import Declaration, Job
@@ -110,6 +111,18 @@ def check_versions(source: type[Resource], target: type[Resource]) -> None:
             f"{source.__name__} and {target.__name__} are not two versions of one kind. Give both the same "
             f'group and kind="{new.name}", and each its own version.'
         )
+
+
+def check_migration(cls: type[Resource]) -> None:
+    if kind_of(cls).is_external or kind_of(cls).group in BUILT_IN_GROUPS:
+        raise UsageError(f"migrate=True is for a kind whose CRD is yours, and {cls.__name__} has none.")
+
+
+def paths_in(drops: Iterable[str]) -> tuple[str, ...]:
+    listed = list(drops) if isinstance(drops, Iterable) and not isinstance(drops, str) else [None]
+    if not all(isinstance(path, str) and path.strip(".") for path in listed):
+        raise UsageError('drops= takes a list of paths in wire names, as in drops=["spec.oldName"].')
+    return tuple(str(path).removeprefix(".") for path in listed)
 
 
 def check_readable(cls: type[Resource]) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from prometheus_client import CollectorRegistry
 
@@ -17,6 +17,7 @@ from standfast.operator.settings import ReplicaSettings
 from standfast.operator.webhooks.server import WebhookServer
 from standfast.operator.why import serve_why
 from standfast.reconcile.cluster import Cluster, Observer
+from standfast.reconcile.declaration import Job
 from standfast.reconcile.metrics import ReconcileMetrics
 from standfast.reconcile.tenure import Tenure
 from standfast.reconcile.user_code import containing_exits
@@ -128,9 +129,16 @@ class Replica:
                     self._has_begun_work = False
                     self.tenure = Tenure(self.cluster, term, self._settings.lock.identity, self.stop)
                     try:
-                        await self.tenure.run(self._declared.jobs, on_start=self._begin_work)
+                        jobs = [*self._declared.jobs, *self._migrations(self.tenure)]
+                        await self.tenure.run(jobs, on_start=self._begin_work)
                     finally:
                         self.tenure = None
+
+    def _migrations(self, tenure: Tenure) -> Iterator[Job]:
+        for kind in self._declared.migrated:
+            from standfast.operator.migration import Migration
+
+            yield Migration(tenure.api, kind, self._settings.namespaces).migrate
 
     @property
     def is_leading(self) -> bool:

@@ -24,6 +24,7 @@ State = TypeVar("State", covariant=True, default=Any)
 Operation = Literal["CREATE", "UPDATE", "DELETE"]
 
 TIMEOUT_SECONDS = 10
+MIGRATOR = "/migrate"  # ends the field manager of a migration
 
 
 class Denied(StandfastError):
@@ -71,6 +72,10 @@ class _User(msgspec.Struct):
     groups: tuple[str, ...] = ()
 
 
+class _Options(msgspec.Struct, rename="camel"):
+    field_manager: str = ""
+
+
 class AdmissionRequest(msgspec.Struct, rename="camel"):
     uid: str
     operation: Operation
@@ -80,6 +85,7 @@ class AdmissionRequest(msgspec.Struct, rename="camel"):
     object: Json | None = None
     old_object: Json | None = None
     dry_run: bool = False
+    options: _Options | None = None
 
 
 async def admit(hook: Hook, request: AdmissionRequest, state: object, client: Client) -> Json:
@@ -87,7 +93,7 @@ async def admit(hook: Hook, request: AdmissionRequest, state: object, client: Cl
     log = ObjectLog(kind=kind_of(hook.cls).name, namespace=request.namespace, name=request.name)
     warnings: list[str] = []
     response: Json = {"uid": request.uid, "allowed": True, "warnings": warnings}
-    if _only_moves_finalizers(request):
+    if _is_housekeeping(request):
         return response
     try:
         stored = request.object or request.old_object or {}
@@ -127,8 +133,8 @@ def _old(cls: type[R], request: AdmissionRequest) -> R | None:
         return None
 
 
-def _only_moves_finalizers(request: AdmissionRequest) -> bool:
-    """Or an object that was stored before a rule was made could be neither served nor deleted."""
+def _is_housekeeping(request: AdmissionRequest) -> bool:
+    """Or an object that was stored before a rule was made could not be served, migrated or deleted."""
     if not (request.object and request.old_object):
         return False
     new, old = (
@@ -137,7 +143,8 @@ def _only_moves_finalizers(request: AdmissionRequest) -> bool:
     moved = new["metadata"].get("finalizers") != old["metadata"].get("finalizers")
     for each in (new, old):
         each["metadata"] = each["metadata"] | {"finalizers": None, "managedFields": None}
-    return moved and new == old
+    migrates = request.options is not None and request.options.field_manager.endswith(MIGRATOR)
+    return (moved or migrates) and new == old
 
 
 def _refusal(code: int, message: str) -> Json:

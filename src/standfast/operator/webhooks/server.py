@@ -48,6 +48,7 @@ class WebhookSettings:
     listener: socket.socket
     name: str  # of the webhook configurations
     certificates: Path | None = None  # none: our own
+    on_convert: Callable[[list[Json]], object] | None = None  # for the test fixture
 
 
 class _Review(msgspec.Struct, Generic[T], rename="camel"):
@@ -81,6 +82,7 @@ class WebhookServer:
         self._declared = declared
         self._port = Port(settings.listener, most=_MOST_CONNECTIONS, patience=0.5)
         self._api = dataclasses.replace(api, gate=_NoWrites())
+        self._on_convert = settings.on_convert
         self._served = Served()
         self._certificate: MountedCertificate | OwnCertificate
         if settings.certificates:
@@ -111,6 +113,8 @@ class WebhookServer:
             )
 
         async def on_conversion(request: ConversionRequest) -> Json:
+            if self._on_convert:
+                self._on_convert(request.objects)
             return convert(self._declared.converters, request)
 
         app = web.Application()
