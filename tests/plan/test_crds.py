@@ -191,7 +191,7 @@ async def installed(client):
             metadata = {"name": f"n{size}", **({"namespace": "default"} if size == 4 else {})}
             spec = {"size": size, **({"color": "SECRET"} if size else {})}
             head = {"apiVersion": f"{crd['spec']['group']}/v1", "kind": "Lamp"}
-            await client.create(head | {"metadata": metadata, "spec": spec})
+            await client.apply(head | {"metadata": metadata, "spec": spec})
         yield cls, crd["spec"]["group"]
 
 

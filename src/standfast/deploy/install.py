@@ -5,8 +5,10 @@ import logging
 from collections.abc import Sequence
 
 from standfast.client import Client
+from standfast.client.errors import Invalid, refusal_of
 from standfast.deploy.crd.definition import crds_of, left_out
 from standfast.deploy.webhooks import webhook_configurations
+from standfast.kinds.apiextensions_v1 import CustomResourceDefinition
 from standfast.kinds.base.wire import Json
 from standfast.operator.declarations import Declarations
 from standfast.operator.webhooks.certificates import CONFIGURATIONS
@@ -19,7 +21,7 @@ _TIMEOUT = 30.0
 
 async def install_crds(client: Client, crds: Sequence[Json]) -> None:
     """Returns once the server serves them."""
-    stored = [await client.apply(crd) for crd in crds]
+    stored = [await _apply(client, crd) for crd in crds]
     missing = {(crd["spec"]["group"], crd["spec"]["names"]["plural"]) for crd in stored}
     try:
         async with asyncio.timeout(_TIMEOUT):
@@ -30,6 +32,21 @@ async def install_crds(client: Client, crds: Sequence[Json]) -> None:
         raise StandfastError(
             f"The server does not serve {names}. Another CRD may use the same names."
         ) from None
+
+
+async def _apply(client: Client, crd: Json) -> Json:
+    try:
+        return await client.apply(crd)
+    except Invalid as error:
+        causes = refusal_of(error).details.causes
+        if "conversion" in crd["spec"] or not any(
+            each.field.startswith("spec.conversion") for each in causes
+        ):
+            raise
+    # An operator wrote the `caBundle` of its conversion webhook, so no apply removes that.
+    patch = {"spec": {"conversion": None, "versions": crd["spec"]["versions"]}}
+    await client.patch(CustomResourceDefinition, crd["metadata"]["name"], patch)
+    return await client.apply(crd)
 
 
 async def install_for_development(

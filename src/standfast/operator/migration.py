@@ -167,8 +167,8 @@ class Migration:
             return False
         if self._namespaces:
             log.warning(
-                "Every object of %s in %s is stored as %s. storedVersions stays as it is, since this operator "
-                "does not serve the other namespaces: see docs/versions.md.",
+                "Every object of %s in %s is stored as %s. storedVersions stays as it is, since this "
+                "operator does not serve the other namespaces: see docs/versions.md.",
                 *(name, ", ".join(self._namespaces), storage),
             )
         else:

@@ -24,10 +24,12 @@ from standfast.operator.declarations import (
     Permissions,
     check_class,
     check_function,
+    check_migration,
     check_readable,
     check_versions,
     finalizers_in,
     kinds_in,
+    paths_in,
     understand_permissions,
 )
 from standfast.operator.webhooks.admission import Admission, Hook, Operation
@@ -170,6 +172,7 @@ class Operator(Generic[State]):
         prune: bool = False,
         fields: Mapping[str, object] | None = None,
         version: str | None = None,
+        migrate: bool = False,
         permissions: Permissions | None = None,
     ) -> Decorator[R, State]:
         """Runs the handler on each object of `kind`: at start, on each change, and every `resync` seconds.
@@ -178,6 +181,7 @@ class Operator(Generic[State]):
         brings a pass. `reads` kinds are only cached. `labels` and `fields` select among objects of `kind`.
         With `prune`, children that a successful pass did not apply are deleted. With `version`, the handler
         runs only on objects whose `spec.version` is that, and their children are stamped with it.
+        With `migrate`, the leader moves objects that are stored in another API version to that of `kind`.
         `permissions` adds to the RBAC that `standfast manifests` derives, for what `ctx.client` does.
         """
         check_class(kind, "reconcile")
@@ -216,6 +220,9 @@ class Operator(Generic[State]):
             raise UsageError(
                 f"watches, reads and prune need a cache of {blind[0]}. Use metadata_only({blind[0]})."
             )
+        if migrate:
+            check_migration(kind)
+            self._declared.migrated.append(kind_of(kind))
         self._declared.permissions += understand_permissions(permissions)
         return self._decorator(kind, "reconcile", options)
 
@@ -294,10 +301,14 @@ class Operator(Generic[State]):
         return self._hook("mutate", kind, tuple(operations), fail_open)
 
     def convert(
-        self, source: type[R], target: type[Target]
+        self, source: type[R], target: type[Target], *, drops: Iterable[str] = ()
     ) -> Callable[[Callable[[R], Target]], Callable[[R], Target]]:
-        """Declares a plain function from one version of a kind to another. Chains of them are followed."""
+        """Declares a plain function from one version of a kind to another. Chains of them are followed.
+
+        `drops` lists the paths in `source` that it is meant to lose, so plans and tests do not report them.
+        """
         check_versions(source, target)
+        self._declared.drops[source, target] = paths_in(drops)
 
         def declare(function: Callable[[R], Target]) -> Callable[[R], Target]:
             if inspect.iscoroutinefunction(function) or (source, target) in self._declared.converters:

@@ -206,6 +206,9 @@ class Comparison:
         )
         if (before := _storage(self._old)) != self._storage:
             yield self._finding("note", f"Objects will be stored as {self._storage}, no longer as {before}.")
+        if "webhook" in self._old_spec.get("conversion", {}) and not self._is_converted:
+            text = "Its conversion webhook goes, which a server-side apply cannot do: see docs/versions.md."
+            yield self._finding("note", text)
         if self._migrates and set(self._stored) - {self._storage}:
             yield self._finding("note", f"The operator will move stored objects to {self._storage}.")
 
