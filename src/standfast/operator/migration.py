@@ -21,7 +21,7 @@ from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import InvalidObject, Json, parse
 from standfast.operator.webhooks.admission import MIGRATOR
 from standfast.operator.webhooks.certificates import CRD
-from standfast.reconcile.fields import union
+from standfast.reconcile.fields import with_served_versions
 from standfast.support.errors import StandfastError
 
 log = logging.getLogger("standfast")
@@ -152,7 +152,7 @@ class Migration:
             meta = parse(await self._api.get(self._kind, key))["metadata"]
             if not _has_stale_managers(meta, definition.served):
                 return
-            entries = _with_served_versions(meta["managedFields"], definition.served, self._kind.api_version)
+            entries = with_served_versions(meta["managedFields"], definition.served, self._kind.api_version)
             patch = {"metadata": {"managedFields": entries, "resourceVersion": meta["resourceVersion"]}}
             with contextlib.suppress(*([Conflict] if attempts_left else [])):
                 await self._api.patch(self._kind, key, patch)
@@ -215,15 +215,3 @@ def _digest(obj: Json) -> bytes:
 
 def _has_stale_managers(metadata: Json, served: frozenset[str]) -> bool:
     return any(entry.get("apiVersion") not in served for entry in metadata.get("managedFields") or ())
-
-
-def _with_served_versions(entries: list[Json], served: frozenset[str], current: str) -> list[Json]:
-    """The server refuses every apply while a manager's entry names a version that is gone."""
-    merged: dict[tuple[object, ...], Json] = {}
-    for entry in entries:
-        entry = entry if entry.get("apiVersion") in served else entry | {"apiVersion": current}
-        # Of two entries that agree in these, the server would keep only one.
-        identity = tuple(entry.get(key) for key in ("manager", "operation", "apiVersion", "subresource"))
-        fields = union(merged.get(identity, {}).get("fieldsV1", {}), entry.get("fieldsV1") or {})
-        merged[identity] = entry | {"fieldsV1": fields}
-    return list(merged.values())

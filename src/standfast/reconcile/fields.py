@@ -1,7 +1,7 @@
 """Places in an object, and which managers own them by its `managedFields`. No I/O."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -71,6 +71,18 @@ def _depth_owned(fields: Json, value: Any, path: Path) -> int:
 def union(one: Json, other: Json) -> Json:
     """Of two field sets."""
     return one | {member: union(one.get(member, {}), fields) for member, fields in other.items()}
+
+
+def with_served_versions(entries: list[Json], served: Container[str], current: str) -> list[Json]:
+    """The server refuses every apply while a manager's entry names a version that is gone."""
+    merged: dict[tuple[object, ...], Json] = {}
+    for entry in entries:
+        entry = entry if entry.get("apiVersion") in served else entry | {"apiVersion": current}
+        # Of two entries that agree in these, the server would keep only one.
+        identity = tuple(entry.get(key) for key in ("manager", "operation", "apiVersion", "subresource"))
+        fields = union(merged.get(identity, {}).get("fieldsV1", {}), entry.get("fieldsV1") or {})
+        merged[identity] = entry | {"fieldsV1": fields}
+    return list(merged.values())
 
 
 def value_at(value: Any, path: Path) -> Any:

@@ -27,6 +27,7 @@ from standfast.reconcile.fields import (
     show_paths,
     union,
     value_at,
+    with_served_versions,
     without,
 )
 from standfast.reconcile.outcomes import Immutable
@@ -158,14 +159,10 @@ class ChildUpdate:
         return await self._repair(schema) if self._has_leftovers(schema) else None
 
     async def _rename_dropped_versions(self) -> None:
-        """The server refuses every apply while a manager's entry names a version that is gone."""
         await self._read_all_managers()
-        current = {"apiVersion": self._kind.api_version}
-        entries = [
-            entry if await self._is_served(entry["apiVersion"]) else entry | current
-            for entry in entries_of(self._live)
-        ]
-        await self._set_managers(entries)
+        entries = entries_of(self._live)
+        served = {each["apiVersion"] for each in entries if await self._is_served(each["apiVersion"])}
+        await self._set_managers(with_served_versions(entries, served, self._kind.api_version))
 
     def _as_immutable(self, error: Invalid) -> Immutable | None:
         """Names the fields, but none of the values, which the server's own message dumps."""
