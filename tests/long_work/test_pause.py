@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from standfast import Waiting
 from standfast.kinds.core_v1 import ConfigMap
 from tests.harness.widgets import ready_of
 from tests.long_work.kinds import Store, edit, sample, settled, store
@@ -122,3 +123,91 @@ async def test_a_kind_without_a_status_gets_an_event(client, run, operator):
     async with run(operator):
         (event,) = await events(client)
     assert (event.reason, event.note, calls) == ("Paused", "mending it", [])
+
+
+@pytest.mark.parametrize("how", ["caught", "wrapped in a step", "apply_each"])
+async def test_a_refused_pass_ends_as_paused_whatever_its_handler_makes_of_that(client, run, operator, how):
+    before, after, again = Gate(), Gate(), Gate()
+
+    @operator.reconcile(Store, owns=[ConfigMap], prune=True)
+    async def handle(obj, ctx):
+        wanted = [config_map(name, version=obj.spec.version) for name in ("first", "second")]
+
+        async def work():
+            await before.wait()
+            try:
+                if how == "apply_each":
+                    await ctx.apply_each(wanted)
+                else:
+                    await ctx.apply(wanted[0])
+            except Waiting as error:
+                if how != "caught":
+                    raise RuntimeError("It failed.") from error
+            finally:
+                await after.wait()
+
+        if after.reached.is_set():
+            await again.wait()
+        if obj.spec.version == "1" or after.reached.is_set():
+            await ctx.apply_each(wanted)
+        else:
+            await (ctx.step("work", work, attempts=1) if how == "wrapped in a step" else work())
+
+    await client.create(store())
+    async with run(operator) as replica:
+        await settled(client)
+        await client.patch(Store, "one", {"spec": {"version": "2"}})
+        for gate, text in ((before, "briefly"), (after, None)):
+            await gate.reached.wait()
+            await pause(client, text)
+            await replica.cluster.cache.catch_up()
+            gate.open.set()
+        await again.reached.wait()
+        found, kept = await client.get(Store, "one"), await client.list(ConfigMap)
+        again.open.set()
+        await settled(client)
+    assert [each.metadata.name for each in kept] == ["first", "second"]
+    assert (ready_of(found).status, ready_of(found).reason) == ("Unknown", "Paused")
+    assert not any(each.attempts for each in (found.status.steps or {}).values())
+
+
+async def test_a_daemon_writes_nothing_on_its_way_out(client, run, operator):
+    seen = []
+
+    @operator.daemon(Store)
+    async def listen(obj, ctx):
+        try:
+            seen.append("began")
+            await asyncio.Future()
+        finally:
+            try:
+                await ctx.client.create(config_map("farewell"))
+                seen.append("wrote")
+            except Waiting as refusal:
+                seen.append(refusal.reason)
+
+    await client.create(store())
+    async with run(operator):
+        await until(lambda: seen)
+        await pause(client)
+        await until(lambda: seen[1:])
+        # With no handler that would turn `Ready` true again, it gets an Event.
+        assert [each.reason for each in await events(client)] == ["Paused"]
+    assert seen == ["began", "Paused"]
+
+
+async def test_the_event_also_comes_when_a_running_pass_is_paused(client, run, operator):
+    gate = Gate()
+
+    @operator.reconcile(ConfigMap)
+    async def handle(obj, ctx):
+        await gate.wait()
+        ctx.check_fence()
+
+    await client.create(config_map("one"))
+    async with run(operator) as replica:
+        await gate.reached.wait()
+        await pause(client, kind=ConfigMap)
+        await replica.cluster.cache.catch_up()
+        gate.open.set()
+        assert [each.reason for each in await events(client)] == ["Paused"]

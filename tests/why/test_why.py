@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import json
 import logging
+import socket
 import time
+from datetime import UTC, datetime
 
 import aiohttp
 import pytest
@@ -14,6 +16,7 @@ from standfast import Operator, Stalled, Waiting
 from standfast.cli.main import main
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import ConfigMap, Secret
+from standfast.support.clock import format_micro_time
 from standfast.support.errors import UsageError
 from standfast.testing.replica import eventually
 from tests.harness.in_process import settled
@@ -218,3 +221,31 @@ async def test_it_listens_on_loopback_alone(running, address):
     with pytest.raises(UsageError, match="stays on loopback"):
         async with running(widgets(), why_listen=address):
             pass
+
+
+async def test_a_leader_for_life_is_asked_beside_a_lease_and_one_out_of_reach_is_named(
+    running, why, client, namespace, plane, capsys
+):
+    async def note(lock, **contact):
+        contact = {"holder": "x", "host": socket.gethostname(), "kinds": [["widget"]]} | contact
+        notes = {"standfast.dev/holder": "x", "standfast.dev/why": json.dumps(contact)}
+        await client.create(lock | {"metadata": {"name": contact["kinds"][0][-1], "annotations": notes}})
+
+    await client.create(widget(labels={"shard": "b"}))
+    async with (
+        running(widgets("first", labels="shard=a")),
+        running(widgets("second", labels="shard=b"), election="none") as second,
+    ):
+        await note({"apiVersion": "v1", "kind": "ConfigMap"}, port=int(second.why_address.split(":")[1]))
+        assert "by the operator second" in await why("widget/one")
+
+        spec = {"holderIdentity": "x", "leaseDurationSeconds": 600}
+        spec["renewTime"] = format_micro_time(datetime.now(UTC))
+        lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec}
+        await note(lease, port=1, pod=f"{namespace}/lost", kinds=[["widget", "lost"]])
+        await note(lease, port=99_999, kinds=[["widget", "odd"]])
+        flags = [f"--lock-namespace={namespace}", f"--kubeconfig={plane.kubeconfig}"]
+        assert await asyncio.to_thread(main, ["why", "widget", *flags]) == 0
+    out, err = capsys.readouterr()
+    assert "The operator first" in out
+    assert (err.count("\n"), "describe pod lost" in err) == (1, True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import sys
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -78,9 +79,12 @@ async def _ask(options: argparse.Namespace) -> list[Answer]:
         return [answer]
     api = Api.over(Transport(load_config(options.kubeconfig, options.context)), timeout=15.0)
     try:
-        return await ask_leaders(api, query, options.lock_namespace, options.lock_name)
+        answers, missed = await ask_leaders(api, query, options.lock_namespace, options.lock_name)
     finally:
         await api.transport.close()
+    for error in missed:
+        print(f"standfast: One leader is left out. {one_line(str(error))}", file=sys.stderr)
+    return answers
 
 
 def _usual_namespace(options: argparse.Namespace) -> str:

@@ -1,5 +1,7 @@
 """Where the holder of a lock answers `standfast why`, as it says on the lock."""
 
+from typing import Annotated
+
 import msgspec
 
 from standfast.kinds.base.wire import Json
@@ -10,7 +12,7 @@ CONTACT_ANNOTATION = "standfast.dev/why"
 class Contact(msgspec.Struct, frozen=True, omit_defaults=True):
     holder: str  # a successor that knows nothing of this note leaves it in place
     host: str
-    port: int
+    port: Annotated[int, msgspec.Meta(gt=0, le=65535)]
     kinds: tuple[tuple[str, ...], ...]  # each by all its names
     pod: str = ""  # NAMESPACE/NAME
 

@@ -24,8 +24,10 @@ _FREE_ROUNDS = 8
 _PAUSES = (0.25, 0.5, 1.0, 4.0, 25.0)  # the last one stays. Two writers then make under one write in 10 s.
 _REACTION = 2.0  # a later change is no answer to our write
 _SLOWEST_ROUND = 10.0  # beyond its pause
+MOST_CAUSES = 5  # that are told of one pass
 _MOST_PATHS = 32  # that are looked at in one change
 _MOST_PATHS_SEEN = 256
+_MOST_WITH_MANAGERS = 100  # objects that wait. managedFields is often half of what has changed.
 _BOOKKEEPING = ("resourceVersion", "generation", "managedFields", "uid", "creationTimestamp")
 
 
@@ -37,13 +39,21 @@ class Change(msgspec.Struct, frozen=True, gc=False):
     new: Entry | None
     is_to_child: bool = False  # which the woken object controls
     is_own: bool = False  # the woken object's last pass made it
-    managed_fields: bytes | msgspec.Raw = b""  # of `new`, with those that the cache drops
+    managed_fields: bytes = b""  # of `new`, with those that the cache drops
+    theirs: "Change | None" = None  # where several count as one: from the first to the last that others made
 
     def add_to(self, changes: dict[Target, "Change"]) -> None:
         """Several changes to one object count as one."""
-        earlier = changes.get(self.target)
-        is_own = self.is_own and (earlier is None or earlier.is_own)
-        changes[self.target] = replace(self, old=earlier.old, is_own=is_own) if earlier else self
+        if (earlier := changes.get(self.target)) is None:
+            changes[self.target] = self
+            return
+        first, last = (None if each.is_own else each.theirs or each for each in (earlier, self))
+        theirs = replace(last, old=first.old) if first and last else first or last
+        changes[self.target] = replace(self, old=earlier.old, is_own=theirs is None, theirs=theirs)
+
+    def untold(self) -> "Change":
+        """Without what only `standfast why` needs."""
+        return replace(self, managed_fields=b"", theirs=None)
 
 
 @dataclass(slots=True)
@@ -86,7 +96,9 @@ class Brake:
         is_primary = change.target == (self._kind, key)
         if is_primary and change.old is None:
             return now  # a new object is nobody's answer
-        change.add_to(self._causes.setdefault(key, {}))
+        causes = self._causes.setdefault(key, {})
+        is_crowded = len(self._causes) > _MOST_WITH_MANAGERS or len(causes) > MOST_CAUSES
+        (change.untold() if is_crowded else change).add_to(causes)
         loop = self._loops.get(key)
         if loop and loop.rounds > 1 and (change.is_own or _is_answer(loop, change, is_primary, now)):
             return max(now, loop.wrote_at + loop.pause)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import logging
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -20,24 +19,20 @@ from standfast.reconcile.long_work.daemons import Daemons
 from standfast.reconcile.long_work.timers import Timers
 from standfast.reconcile.loop_report import report_loop
 from standfast.reconcile.memory import Memory
-from standfast.reconcile.outcomes import RECONCILED, Verdict
+from standfast.reconcile.outcomes import Verdict
 from standfast.reconcile.own_writes import OwnWrites, current_writes
 from standfast.reconcile.passes import Pass
 from standfast.reconcile.pause import pause_in
 from standfast.reconcile.queue import Result, WorkQueue
 from standfast.reconcile.sources import sources_for
 from standfast.reconcile.user_code import TimeLimit, is_being_cancelled
-from standfast.reconcile.visit import SideVisit, Visit
-from standfast.reconcile.why.records import Cause, Record, causes_of
+from standfast.reconcile.visit import Visit
+from standfast.reconcile.why.explaining import run_explained
 from standfast.reconcile.workers import Workers
-from standfast.support import tracing
 from standfast.support.logs import ObjectLog
-from standfast.support.redaction import as_reason
 
 if TYPE_CHECKING:
     from standfast.reconcile.tenure import Tenure
-
-_ROUTINE = {each: (Cause(each),) for each in ("start", "resync")}
 
 
 class Controller:
@@ -115,10 +110,12 @@ class Controller:
 
     def coming(self, key: Key) -> Iterator[tuple[str, float, str]]:
         """The reason and the time of its next pass, and of its next timer with that one's name."""
-        if due := self._queue.coming(key):
-            yield (*due, "")
         entry = self.primaries.get(key) if self.primaries.covers(key.namespace) else None
-        if entry and self._timers and (timer := self._timers.review(key, entry)):
+        if entry and key not in self._running and pause_in(entry.raw) is not None:
+            yield "paused", -math.inf, ""
+        elif due := self._queue.coming(key):
+            yield (*due, "")
+        if entry and self._timers and (timer := self._timers.next_due(key, entry)):
             is_running = self._for_timers.queue.is_running(key)
             yield "running" if is_running else "timer", self._loop.time() + timer[0], timer[1].name
 
@@ -184,7 +181,7 @@ class Controller:
             if visit:
                 current_writes.set(visit.writes)
                 result = await (
-                    self._run(visit, key) if isinstance(visit, Pass) else self._explained(visit, key, "timer")
+                    self._run(visit, key) if isinstance(visit, Pass) else run_explained(visit, key, "timer")
                 )
         finally:
             workers.busy -= 1
@@ -203,7 +200,7 @@ class Controller:
         reason = self._queue.reason(key)
         if loop := self.brake.to_report(key, writes.causes):
             await report_loop(self.tenure, self.declared.kind, key, one_pass.memory.uid, loop, self.log(key))
-        result = await self._explained(one_pass, key, reason)
+        result = await run_explained(one_pass, key, reason)
         self.metrics.count(one_pass.verdict, result, self._loop.time() - began)
         (self.metrics.paused.add if one_pass.verdict.is_paused else self.metrics.paused.discard)(key)
         if one_pass.memory:
@@ -222,41 +219,6 @@ class Controller:
                 "that a plain function uses ctx.sleep or ctx.should_stop."
             )
         await calls
-
-    async def _explained(self, visit: Visit, key: Key, reason: str) -> Result:
-        """Runs it, and leaves its cause in the history, the debug log and the span."""
-        writes, began, target = visit.writes, self._loop.time(), (self.declared.kind, key)
-        history, us = self.tenure.cluster.history, self.tenure.api.field_manager
-        is_routine = reason in ("start", "resync") and not writes.causes
-        causes = _ROUTINE[reason] if is_routine else causes_of(target, reason, writes.causes, us)
-        if visit.log.isEnabledFor(logging.DEBUG):
-            visit.log.debug("Woken by %s.", cause := "; ".join(map(str, causes)), extra={"cause": cause})
-        result = await (self._traced(visit, key, causes) if tracing.is_on() else visit.run())
-        verdict, seconds = visit.verdict, self._loop.time() - began
-        if is_routine and verdict is RECONCILED and not writes.sent:
-            history.add_quiet(target, reason, began, seconds)
-        else:
-            outcome = (
-                f"{verdict.reason} ({type(verdict.bug).__name__})"
-                if verdict.bug
-                else as_reason(verdict.reason)
-            )
-            timer = visit.work.name if isinstance(visit, SideVisit) else ""
-            record = Record(causes, outcome, writes.sent, writes.more_sent, timer, verdict.outcome == "error")
-            history.add(target, record, began, seconds)
-        return result
-
-    async def _traced(self, visit: Visit, key: Key, causes: tuple[Cause, ...]) -> Result:
-        kind = self.declared.kind.name
-        about = {"standfast.kind": kind, "k8s.namespace.name": key.namespace, "standfast.name": key.name}
-        about["standfast.cause"] = "; ".join(map(str, causes))
-        with tracing.span(f"{visit.title} {kind}", about, starts_trace=True):
-            result = await visit.run()
-            verdict = visit.verdict
-            tracing.annotate({"standfast.reason": verdict.reason})
-            if result.failed or verdict.is_stalled:
-                tracing.fail(verdict.reason, verdict.message, verdict.bug)
-        return result
 
     def _finish_pass(self, key: Key, result: Result, *, has_succeeded: bool) -> None:
         writes = self._running.pop(key)

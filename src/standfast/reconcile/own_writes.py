@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from typing import NoReturn
 
 from msgspec.structs import replace
 
@@ -14,6 +15,7 @@ current_writes: ContextVar["OwnWrites | None"] = ContextVar("current_writes", de
 
 _GONE = -1  # in place of a version
 _MOST_HEARD = 10_000
+_MOST_WITH_MANAGERS = 32
 
 
 class OwnWrites:
@@ -24,6 +26,7 @@ class OwnWrites:
     """
 
     pause: str | None = None  # the annotation's text, once one has been seen during the pass
+    refusal: Paused | None = None  # it stands to the end, or the pass would go on with a gap in its work
     sent: tuple[Write, ...] = ()  # the first few
     more_sent = 0
     last_read: tuple[Target, bytes] | None = None  # live
@@ -50,8 +53,12 @@ class OwnWrites:
 
     def check_pause(self, target: Target | None = None, subresource: str = "") -> None:
         """The status may still be written, so that a step which has ended is stored."""
-        if self.pause is not None and (target, subresource) != (self._primary, "status"):
-            raise Paused(self.pause)
+        if (self.refusal or self.pause is not None) and (target, subresource) != (self._primary, "status"):
+            self.refuse(self.pause or "")
+
+    def refuse(self, text: str) -> NoReturn:
+        self.refusal = self.refusal or Paused(text)
+        raise Paused(self.refusal.message)
 
     def note_sent(self, write: Callable[[], Write]) -> None:
         if len(self.sent) < MOST_WRITES:
@@ -87,6 +94,8 @@ class OwnWrites:
             self._heard = list(_merged(self._heard).values())
             self._compacted = len(self._heard)
         self._heard.append(change)
+        if (older := len(self._heard) - _MOST_WITH_MANAGERS) >= 0:
+            self._heard[older] = self._heard[older].untold()
 
     def news(self, *, has_succeeded: bool) -> list[Change]:
         """The changes that earn another pass."""

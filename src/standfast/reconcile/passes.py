@@ -19,10 +19,9 @@ _LOOK_AGAIN = 1.0
 
 
 class Pass(Visit):
-    _is_void = False
-
     async def run(self) -> Result:
         if not self.has_work:
+            self.is_void = True
             self._name_other_finalizers()
             return Result()
         result = await super().run()
@@ -56,11 +55,9 @@ class Pass(Visit):
     async def _work(self) -> None:
         declared = self.declared
         if (text := pause_in(self.primary.raw)) is not None:
-            if not declared.keeps_ready and not self.memory.last_logged.startswith("Paused"):
-                self.after_pass.notices.append(Notice("Paused", text, warning=False))
             raise Paused(text)
         if self._is_deleting and not await self.primary.is_being_deleted():
-            self._is_void = True  # the cache is out of date
+            self.is_void = True  # the cache is out of date
             return
         if self._is_deleting and (daemons := self.controller.daemons):
             for name in await daemons.outwait(self.primary.key, timeout=_LOOK_AGAIN):
@@ -73,7 +70,7 @@ class Pass(Visit):
         obj = self._decode()
         if declared.finalize and not self._is_deleting and self.primary.needs_finalizer:
             if not await self.primary.add_finalizer():
-                self._is_void = True  # deleted meanwhile, which brings another pass
+                self.is_void = True  # deleted meanwhile, which brings another pass
                 return
             if (text := pause_in(self.primary.raw)) is not None:  # it may have been edited meanwhile
                 raise Paused(text)
@@ -107,9 +104,12 @@ class Pass(Visit):
     def _has_something_to_write(self) -> bool:
         is_plain = self.verdict.ready and not (self.declared.keeps_ready or self._is_deleting)
         has_more = bool(self.after_pass.notices) or not self.after_pass.status.is_empty
-        return not self._is_void and (not is_plain or has_more)
+        return not self.is_void and (not is_plain or has_more)
 
     async def _conclude(self) -> None:
+        shows_ready = self.declared.keeps_ready and self.declared.reconcile
+        if self.verdict.is_paused and not shows_ready and not self.memory.last_logged.startswith("Paused"):
+            self.after_pass.notices.append(Notice("Paused", self.verdict.message, warning=False))
         await super()._conclude()
         if self._is_deleting and self.verdict.ready:
             others = await self.primary.remove_finalizer()

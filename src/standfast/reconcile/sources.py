@@ -56,18 +56,9 @@ class _Watched(ABC):
     @contextlib.contextmanager
     def feeding(self, wake: Wake) -> Iterator[None]:
         def on_change(key: Key, old: Entry | None, new: Entry | None) -> None:
+            managers = bytes(new.all_managers) if new and old else b""  # a view would keep the whole event
             for primary, is_to_child in self._concerned(key, old, new):
-                wake(
-                    primary,
-                    Change(
-                        (self._view.kind, key),
-                        old,
-                        new,
-                        is_to_child,
-                        False,
-                        new.all_managers if new and old else b"",
-                    ),
-                )
+                wake(primary, Change((self._view.kind, key), old, new, is_to_child, False, managers))
 
         self._view.subscribe(on_change)
         try:

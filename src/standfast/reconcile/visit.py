@@ -48,6 +48,7 @@ _SAME_FAILURE = 300.0  # for so long, an error whose text varies is shown with i
 class Visit(ABC):
     is_endless = False  # and passes run beside it
     is_over = False  # whether its handler has ended
+    is_void = False  # it found no reason to call one
     title = "reconcile"  # of its span
     _prefix = ""  # of its messages
     _steps: steps.Steps | None = None
@@ -112,7 +113,7 @@ class Visit(ABC):
             if isinstance(error, Overdue):
                 self.overdue_calls.append(error.call)
             self.tenure.term.fence.check()
-            return self._verdict_on(error)
+            return self._verdict_on(self.writes.refusal or error)
         return RECONCILED
 
     def _verdict_on(self, error: BaseException) -> Verdict:
@@ -151,6 +152,8 @@ class Visit(ABC):
             if self._steps:
                 await self._steps.end()
             self._note_status(edit)
+        if self.writes.refusal:  # it was caught, so what the handler asked for may not be all that it wants
+            raise self.writes.refusal
 
     def _more_time(self) -> float:
         return self._steps.more_time() if self._steps else 0.0

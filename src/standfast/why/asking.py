@@ -9,8 +9,9 @@ from yarl import URL
 
 from standfast.client.address import Collection
 from standfast.client.api import Api
-from standfast.client.errors import Forbidden, refusal_of
+from standfast.client.errors import ApiError, Forbidden, refusal_of
 from standfast.client.typed import BorrowedClient
+from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import parse
 from standfast.leadership.contact import Contact, contact_in
 from standfast.leadership.for_life.rules import CONFIG_MAP, holder_of
@@ -42,18 +43,21 @@ async def ask_at(host: str, port: int, query: dict[str, str], advice: str) -> An
 
 async def ask_leaders(
     api: Api, query: dict[str, str], lock_namespace: str | None, lock_name: str | None
-) -> list[Answer]:
-    """The answers of all that have something to say. It raises if none has."""
-    contacts = await _contacts(api, query["kind"].lower(), lock_namespace, lock_name)
-    answers, errors = [], list[StandfastError]()
-    for contact in contacts:
-        try:
-            answers.append(await _ask(api, contact, query))
-        except StandfastError as error:
-            errors.append(error)
-    if useful := [each for each in answers if not each.error]:
-        return useful
-    raise errors[0] if errors else UsageError(answers[0].error)
+) -> tuple[list[Answer], list[StandfastError]]:
+    """The answers of all that have something to say, and why some were not reached. Raises if none has."""
+    kind, everyone = query["kind"].lower(), list[Contact]()
+    answers, errors = list[Answer](), list[StandfastError]()
+    for lock in (LEASE, CONFIG_MAP):  # ConfigMaps are many, and leader-for-life is rare
+        everyone += (contacts := await _contacts(api, lock, lock_namespace, lock_name))
+        for contact in contacts:
+            if not kind or any(kind in names for names in contact.kinds):
+                try:
+                    answers.append(await _ask(api, contact, query))
+                except StandfastError as error:
+                    errors.append(error)
+        if useful := [each for each in answers if not each.error]:
+            return useful, errors
+    raise errors[0] if errors else UsageError(answers[0].error if answers else _nobody_serves(kind, everyone))
 
 
 async def _ask(api: Api, contact: Contact, query: dict[str, str]) -> Answer:
@@ -63,31 +67,27 @@ async def _ask(api: Api, contact: Contact, query: dict[str, str]) -> Answer:
             raise StandfastError(advice)
         return await ask_at("127.0.0.1", contact.port, query, advice)
     namespace, _, name = contact.pod.partition("/")
+    advice = f"Check the leader's Pod with `kubectl -n {namespace} describe pod {name}`."
     try:
         async with BorrowedClient(api, namespace).port_forward(name, contact.port) as forward:
-            advice = (
-                f"It leads to the leader. Check that Pod with `kubectl -n {namespace} describe pod {name}`."
-            )
             return await ask_at(forward.host, forward.port, query, advice)
     except Forbidden as error:
         raise StandfastError(
             f"You may not reach the leader, the Pod {contact.pod}. Ask for `get` and `create` on "
             f"pods/portforward in namespace {namespace}. The server said: {refusal_of(error).message}"
         ) from None
+    except ApiError as error:
+        raise StandfastError(f"{str(error).rstrip('.')}. {advice}") from None
 
 
-async def _contacts(api: Api, kind: str, namespace: str | None, name: str | None) -> list[Contact]:
-    everyone: list[Contact] = []
-    for lock in (LEASE, CONFIG_MAP):  # ConfigMaps are many, and leader-for-life is rare
-        collection = Collection(lock, namespace or "", fields=f"metadata.name={name}" if name else "")
-        try:
-            everyone += [each async for each in _holders(api, collection)]
-        except Forbidden as error:
-            if lock is LEASE:
-                raise StandfastError(f"{error} Or say where the lock is, with --lock-namespace.") from None
-        if serving := [each for each in everyone if not kind or any(kind in names for names in each.kinds)]:
-            return serving
-    raise UsageError(_nobody_serves(kind, everyone))
+async def _contacts(api: Api, lock: Kind, namespace: str | None, name: str | None) -> list[Contact]:
+    collection = Collection(lock, namespace or "", fields=f"metadata.name={name}" if name else "")
+    try:
+        return [each async for each in _holders(api, collection)]
+    except Forbidden as error:
+        if lock is LEASE:
+            raise StandfastError(f"{error} Or say where the lock is, with --lock-namespace.") from None
+        return []
 
 
 async def _holders(api: Api, collection: Collection) -> AsyncIterator[Contact]:
@@ -108,5 +108,6 @@ def _nobody_serves(kind: str, everyone: Sequence[Contact]) -> str:
     others = f" Other leaders handle {', '.join(served[:10])}." if served else ""
     return (
         f"No operator that leads now handles {kind or 'any kind'}.{others} `standfast locks -A` shows who "
-        "leads. For a replica with no election, give its --why-listen address as --at."
+        "leads. A replica of the first release, or with --why-listen none, does not answer. For one with no "
+        "election, give its --why-listen address as --at."
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from standfast.reconcile.pause import ANNOTATION
 from standfast.reconcile.why.answers import Answer, Next, Ranked, WriteLoop
 from standfast.reconcile.why.records import Cause, Record, Write
 from standfast.support.clock import format_duration
@@ -67,6 +68,8 @@ def _loop(loop: WriteLoop) -> str:
 
 def _next(coming: Next) -> str:
     what = f"timer {coming.timer}" if coming.timer else "a pass"
+    if coming.reason == "paused":
+        return f"Next: nothing, until the annotation {ANNOTATION} is removed."
     if coming.reason in _NOW:
         return f"Next: {what} {_NOW[coming.reason]}."
     why = "" if coming.timer else f" ({Cause(coming.reason)})"

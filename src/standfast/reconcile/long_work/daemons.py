@@ -15,9 +15,11 @@ from standfast.cache.entry import Entry, meta_of
 from standfast.client.address import Key
 from standfast.kinds.base.resource import Resource
 from standfast.leadership.term import Threads, current_threads
+from standfast.reconcile.brake import Target
 from standfast.reconcile.declaration import Daemon
 from standfast.reconcile.memory import Memory
-from standfast.reconcile.own_writes import OwnWrites
+from standfast.reconcile.own_writes import OwnWrites, current_writes
+from standfast.reconcile.pause import pause_in
 from standfast.reconcile.primary import orders_in
 from standfast.reconcile.user_code import is_being_cancelled
 from standfast.reconcile.visit import SideVisit
@@ -118,6 +120,7 @@ class Daemons:
         while (entry := controller.primaries.get(key)) and controller.tenure.term.fence.is_open:
             began, memory = now(), memory or Memory(entry.uid)
             run = DaemonRun(controller, entry.raw, memory, _Unheard(controller, key), daemon)
+            current_writes.set(run.writes)
             try:
                 result = await run.run()
             finally:
@@ -147,8 +150,14 @@ class _Unheard(OwnWrites):
         """What its next assignment to the status is compared with."""
         return entry.raw if (entry := self._entry()) else None
 
+    def check_pause(self, target: Target | None = None, subresource: str = "") -> None:
+        self.pause = pause_in(self.primary or b"")
+        super().check_pause(target, subresource)
+
     def applied(self, *written: object) -> None:
-        pass
+        """A daemon has no end, so nothing may pile up here."""
+
+    wrote = note_sent = applied  # type: ignore[assignment]
 
 
 class DaemonRun(SideVisit):

@@ -16,7 +16,7 @@ from standfast.kinds.base.resource import part_type
 from standfast.reconcile.long_work import progress
 from standfast.reconcile.long_work.progress import DONE, FAILED, RUNNING, STEPS, WAITING, Step
 from standfast.reconcile.made_by import StepMarks, current_maker
-from standfast.reconcile.outcomes import Paused, Stalled, TimedOut, Waiting, verdict_on
+from standfast.reconcile.outcomes import Stalled, TimedOut, Waiting, verdict_on
 from standfast.reconcile.pause import pause_in
 from standfast.reconcile.primary import status_in
 from standfast.reconcile.threads.proxies import call_plain
@@ -157,7 +157,7 @@ class Steps:
         except BaseException as error:
             if is_being_cancelled():
                 raise
-            if not verdict_on(error).retry:
+            if visit.writes.refusal or not verdict_on(error).retry:
                 if not is_polled:
                     await self._store(name, started.turned(WAITING, now()))
                 raise
@@ -177,7 +177,7 @@ class Steps:
 
         def check(raw: bytes | None) -> None:
             if raw and (text := pause_in(raw)) is not None:
-                raise Paused(text)
+                visit.writes.refuse(text)
             live = raw and meta_of(raw)
             if not (
                 raw

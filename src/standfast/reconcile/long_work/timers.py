@@ -54,9 +54,13 @@ class Timers:
         return not entry.version or self._reviewed.get(key) != entry.version
 
     def review(self, key: Key, entry: Entry) -> tuple[float, Timer] | None:
+        """`next_due`, for a caller who acts on it."""
+        self._reviewed[key] = entry.version
+        return self.next_due(key, entry)
+
+    def next_due(self, key: Key, entry: Entry) -> tuple[float, Timer] | None:
         """In how many seconds which timer is next. Of those that are due, the one that has waited longest."""
-        self._reviewed[key], raw = entry.version, entry.raw
-        if not self._controller.serves(raw, meta_of(raw)):
+        if not self._controller.serves(raw := entry.raw, meta_of(raw)):
             return None
         try:
             obj = decode(self._declared.cls, raw)

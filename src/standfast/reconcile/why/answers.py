@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -11,8 +12,10 @@ from msgspec.structs import replace
 
 from standfast.client.address import Key
 from standfast.kinds.base.kind import Kind
-from standfast.reconcile.fields import show_paths
-from standfast.reconcile.why.records import Record
+from standfast.reconcile.brake import Loop
+from standfast.reconcile.pause import pause_in
+from standfast.reconcile.why.history import Kept
+from standfast.reconcile.why.records import Record, shown
 from standfast.support.clock import format_micro_time
 
 if TYPE_CHECKING:
@@ -20,18 +23,20 @@ if TYPE_CHECKING:
     from standfast.reconcile.tenure import Tenure
 
 _MOST_LISTED = 10
+_ROUNDS_OF_A_FIGHT = 4  # among ten passes, of which our own write may wake every other one
+_SLOWEST_ROUND = 60.0
 
 
 class Next(msgspec.Struct, omit_defaults=True):
-    reason: str  # one of the queue's, or "running"
+    reason: str  # one of the queue's, "running" or "paused"
     seconds: float  # from now
     timer: str = ""
 
 
-class WriteLoop(msgspec.Struct):
+class WriteLoop(msgspec.Struct, frozen=True):
     object: str  # that is written
-    paths: list[str]
-    writers: list[str]  # ours first. Alone, it is its own cause.
+    paths: tuple[str, ...]
+    writers: tuple[str, ...]  # ours first. Alone, it is its own cause.
     rounds: int
 
 
@@ -93,7 +98,7 @@ def about_object(answer: Answer, controller: Controller, key: Key) -> Answer:
     coming = [
         Next(reason, round(max(0.0, at - now), 3), timer) for reason, at, timer in controller.coming(key)
     ]
-    loop = _loop_of(controller, key, passes)
+    loop = _loop_of(controller, key, kept, passes)
     return replace(answer, object=f"{kind.name} {key}", passes=passes, loop=loop, next=coming)
 
 
@@ -101,11 +106,12 @@ def about_all(answer: Answer, tenure: Tenure, kind: Kind | None, namespace: str)
     now, ranked, failing = tenure.loop.time(), list[Ranked](), list[Ranked]()
     for (of, key), recent in tenure.cluster.history.recent():
         controller = tenure.controllers[of]
-        if kind in (None, of) and namespace in ("", key.namespace) and controller.primaries.get(key):
+        is_in_scope = namespace in ("", key.namespace) or (kind and not kind.namespaced)
+        if kind in (None, of) and is_in_scope and controller.primaries.get(key):
             records = [each.record for each in recent.kept]
             latest = {each.timer: each for each in records}  # of the passes, and of each timer
             failed = next((each for each in latest.values() if each.has_failed), None)
-            outcome, loop = (failed or records[-1]).outcome, _loop_of(controller, key, records)
+            outcome, loop = (failed or records[-1]).outcome, _loop_of(controller, key, recent.kept, records)
             ranked.append(
                 Ranked(
                     f"{of.name} {key}", recent.passes, recent.writes, round(now - recent.since), outcome, loop
@@ -121,15 +127,35 @@ def about_all(answer: Answer, tenure: Tenure, kind: Kind | None, namespace: str)
     return replace(answer, busiest=top(ranked), failing=top(failing))
 
 
-def _loop_of(controller: Controller, key: Key, records: list[Record]) -> WriteLoop | None:
-    if (loop := controller.brake.loop_of(key, controller.tenure.loop.time())) is None:
-        return None
+def _loop_of(controller: Controller, key: Key, kept: list[Kept], records: list[Record]) -> WriteLoop | None:
+    now, us = controller.tenure.loop.time(), controller.tenure.api.field_manager
+    if loop := controller.brake.loop_of(key, now):
+        found: WriteLoop | None = _slowed(loop, records, us)
+    else:
+        found = _fight_in(kept, records, us, now)
+    entry = found and controller.primaries.get(key)
+    return found if entry and pause_in(entry.raw) is None else None
+
+
+def _fight_in(kept: list[Kept], records: list[Record], us: str, now: float) -> WriteLoop | None:
+    """One that the brake lets be, because the other writer is slow. Its own brake may be the reason."""
+    rounds, found = Counter[WriteLoop](), None
+    for each, record in zip(kept, records, strict=True):
+        written = {(write.object, path) for write in record.writes for path in write.paths}
+        for cause in record.causes:
+            paths = tuple(path for path in cause.paths if (cause.object, path) in written)
+            if paths and cause.managers not in ((), (us,)):
+                rounds[fight := WriteLoop(cause.object, paths, (us, *cause.managers), 0)] += each.times
+                if rounds[fight] >= _ROUNDS_OF_A_FIGHT and now < each.began + _SLOWEST_ROUND:
+                    found = replace(fight, rounds=rounds[fight])
+    return found
+
+
+def _slowed(loop: Loop, records: list[Record], us: str) -> WriteLoop:
     (kind, written), paths = next(iter(loop.written.items()))
-    name, us = f"{kind.name} {written}", controller.tenure.api.field_manager
+    name = f"{kind.name} {written}"
     causes = [cause for each in reversed(records) for cause in each.causes if cause.object == name]
     others = next(
         (cause.managers for cause in causes if cause.managers not in ((), (us,))), ("another writer",)
     )
-    return WriteLoop(
-        name, [show_paths([each]) for each in paths][:8], [us, *(() if loop.is_own else others)], loop.rounds
-    )
+    return WriteLoop(name, shown(list(paths)), (us,) if loop.is_own else (us, *others), loop.rounds)

@@ -1,23 +1,25 @@
 """One pass in names and paths. No I/O."""
 
 import itertools
+import logging
 from collections.abc import Iterator, Mapping
 
 import msgspec
 
 from standfast.client.address import Key
-from standfast.client.errors import ApiError, refusal_of
+from standfast.client.errors import ApiError
 from standfast.client.http.request import APPLY_PATCH, Request
 from standfast.kinds.base.kind import Kind
-from standfast.kinds.base.readable import why_unreadable
-from standfast.kinds.base.wire import parse
-from standfast.reconcile.brake import Change, Target
-from standfast.reconcile.fields import Path, changed_paths, owners_of, show_paths
+from standfast.kinds.base.wire import Json, parse
+from standfast.reconcile.brake import MOST_CAUSES, Change, Target
+from standfast.reconcile.fields import ABSENT, Path, changed_paths, owners_of, show_paths, value_at
+
+log = logging.getLogger("standfast.reconcile")
 
 MOST_WRITES = 10
-_MOST_CAUSES = 5
 _MOST_PATHS = 8
 _LONGEST_PATH = 120
+_LONGEST_NAME = 380  # with the kind and the namespace
 _NOT_CONTENT = ("apiVersion", "kind", "metadata")
 _NOTES = ("labels", "annotations", "finalizers", "ownerReferences", "deletionTimestamp")
 _VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete", "GET": "connect to"}
@@ -52,7 +54,7 @@ class Write(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     object: str
     subresource: str = ""
     paths: tuple[str, ...] = ()
-    error: str = ""  # the server's reason, such as Conflict
+    error: str = ""  # its class, such as Conflict. The server's reason may be a webhook's free text.
 
 
 class Record(msgspec.Struct, omit_defaults=True, rename="camel", gc=False):
@@ -72,7 +74,7 @@ def causes_of(primary: Target, reason: str, changes: Mapping[Target, Change], us
     """`reason` is the queue's. `us` is our field manager."""
     if not changes:
         return (Cause("created", _name(primary)) if reason == "change" else Cause(reason),)
-    causes = [_cause(each, us) for each in itertools.islice(changes.values(), _MOST_CAUSES)]
+    causes = [_cause(each.theirs or each, us) for each in itertools.islice(changes.values(), MOST_CAUSES)]
     more = len(changes) - len(causes)
     return (*causes, Cause(f"and {more} more objects")) if more else tuple(causes)
 
@@ -81,13 +83,18 @@ def write_of(
     kind: Kind, key: Key, subresource: str, request: Request, before: bytes | None, end: bytes | ApiError
 ) -> Write:
     """`before` is the object as we knew it, if we did."""
-    verb, name = _VERBS[request.method], f"{kind.name} {key}".rstrip("/")
+    verb, name = _VERBS[request.method], f"{kind.name} {key}".rstrip("/")[:_LONGEST_NAME]
     if request.content_type == APPLY_PATCH:
         verb = "create" if before is None and b'"resourceVersion":"1"' in (request.body or b"") else "apply"
     if isinstance(end, ApiError):
-        return Write(verb, name, subresource, error=refusal_of(end).reason or type(end).__name__)
-    is_edit = before and verb in ("apply", "patch", "update") and subresource in ("", "status")
-    return Write(verb, name, subresource, _shown(_differing(before, end)) if before and is_edit else ())
+        return Write(verb, name, subresource, error=type(end).__name__)
+    paths: list[Path] = []
+    if before and verb in ("apply", "patch", "update") and subresource in ("", "status"):
+        try:
+            paths = _differing(before, end)
+        except Exception as error:  # no write may fail for its record
+            log.debug("Cannot tell what was written to %s: %s", name, type(error).__name__)
+    return Write(verb, name, subresource, shown(paths))
 
 
 def _cause(change: Change, us: str) -> Cause:
@@ -96,19 +103,35 @@ def _cause(change: Change, us: str) -> Cause:
         return Cause("deleted", name, managers=(us,) if change.is_own else ())
     if old is None or old.uid != new.uid:
         return Cause("created", name, managers=(us,) if change.is_own else ())
-    paths = _differing(old.raw, raw := new.raw)
-    managers = (us,) if change.is_own else _managers_of(raw, bytes(change.managed_fields), paths, us)
-    return Cause("changed", name, _shown(paths), managers)
+    paths: list[Path] = []
+    managers: tuple[str, ...] = (us,) if change.is_own else ()
+    try:
+        paths = _differing(before := old.raw, after := new.raw)
+        if change.managed_fields and not managers:
+            managers = _managers_of(before, parse(after), change.managed_fields, paths, us)
+    except Exception as error:  # nor may a pass. Anyone who can write the object can write its managedFields.
+        log.debug("Cannot tell who changed what in %s: %s", name, type(error).__name__)
+    return Cause("changed", name, shown(paths), managers)
 
 
-def _managers_of(raw: bytes, managed_fields: bytes, paths: list[Path], us: str) -> tuple[str, ...]:
-    """Who owns those fields now. Nobody owns one that was removed."""
-    if not managed_fields or why_unreadable(managed_fields):
-        return ()
-    obj = parse(raw)
-    obj["metadata"]["managedFields"] = msgspec.json.decode(managed_fields) or []
-    names = sorted({each.get("manager", "") for each in owners_of(obj, paths)})
+def _managers_of(old: bytes, new: Json, managed_fields: bytes, paths: list[Path], us: str) -> tuple[str, ...]:
+    new["metadata"]["managedFields"] = msgspec.json.decode(managed_fields)
+    written = itertools.islice(_written(old, new, paths), _MOST_PATHS)
+    names = sorted({each.get("manager", "") for each in owners_of(new, written)})
     return tuple([each for each in names if each != us] or names)[:3]
+
+
+def _written(old: bytes, new: Json, paths: list[Path]) -> Iterator[Path]:
+    """The places that their writer now owns: none that was removed, and of a list only the new items."""
+    for path in paths:
+        if isinstance(value := value_at(new, path), list):
+            before = value_at(parse(old), path)
+            known = set(map(msgspec.json.encode, before if isinstance(before, list) else ()))
+            yield from (
+                (*path, at) for at, item in enumerate(value) if msgspec.json.encode(item) not in known
+            )
+        elif value is not ABSENT:
+            yield path
 
 
 def _differing(old: bytes, new: bytes) -> list[Path]:
@@ -132,9 +155,9 @@ def _differing(old: bytes, new: bytes) -> list[Path]:
     )
 
 
-def _shown(paths: list[Path]) -> tuple[str, ...]:
-    shown = tuple(show_paths([each])[:_LONGEST_PATH] for each in paths[:_MOST_PATHS])
-    return (*shown, "...") if len(paths) > _MOST_PATHS else shown
+def shown(paths: list[Path]) -> tuple[str, ...]:
+    texts = tuple(show_paths([each])[:_LONGEST_PATH] for each in paths[:_MOST_PATHS])
+    return (*texts, "...") if len(paths) > _MOST_PATHS else texts
 
 
 def _name(target: Target) -> str:
