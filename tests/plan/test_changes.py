@@ -5,11 +5,14 @@ import json
 import pytest
 
 from standfast.client.address import Key
+from standfast.client.errors import Refusal
 from standfast.kinds import kind_named, kind_of
 from standfast.plan.changes import changes_in, dangers_in
-from standfast.plan.dry_runs import Planned
+from standfast.plan.endings import ending_of
 from standfast.plan.planner import Plan
 from standfast.plan.report import lines_of
+from standfast.plan.writes import Planned, Writer
+from standfast.reconcile.outcomes import RECONCILED
 
 
 def planned(kind, old, new, name="one", **more):
@@ -33,7 +36,7 @@ def workload(*env, image="db:1", **spec):
         ("Deployment", workload("A", replicas=0), [("delete", 3, "3 to 0")]),
         ("Deployment", workload("A", paused=True), [("note", 1, "not roll out")]),
         ("StatefulSet", workload("A", updateStrategy={"type": "OnDelete"}), [("note", 1, "not roll out")]),
-        ("StatefulSet", None, [("delete", 1, "3 Pod(s)")]),
+        ("StatefulSet", None, [("delete", 1, "3 Pods")]),
         ("ReplicaSet", workload("A"), []),
     ],
 )
@@ -44,11 +47,44 @@ def test_what_happens_to_a_workloads_pods(kind, new, expected):
 
 
 @pytest.mark.parametrize(
-    ("kind", "topics"), [("StatefulSet", ["recreate"]), ("Deployment", ["recreate", "restart"])]
+    ("kind", "keeps_pods", "topics"),
+    [
+        ("StatefulSet", True, ["recreate"]),
+        ("Deployment", False, ["recreate", "restart"]),
+        ("ReplicaSet", False, ["recreate", "restart"]),
+    ],
 )
-def test_only_a_stateful_set_keeps_its_pods_when_it_is_made_again(kind, topics):
-    again = planned(f"apps/v1/{kind}", workload(), workload(serviceName="new"), was_deleted=True)
+def test_only_orphaned_pods_stay_when_a_workload_is_made_again(kind, keeps_pods, topics):
+    new = workload(minReadySeconds=5)
+    again = planned(f"apps/v1/{kind}", workload(), new, was_deleted=True, keeps_pods=keeps_pods)
     assert [each.topic for each in dangers_in(again)] == topics
+
+
+def test_a_sidecar_is_named_as_one():
+    new = workload()
+    new["spec"]["template"]["spec"]["containers"].append({"name": "mesh", "image": "mesh:1"})
+    (found,) = dangers_in(planned("apps/v1/Deployment", workload(), new))
+    assert found.text == "Its Pod template changes: containers[mesh]."
+
+
+def test_containers_that_are_named_after_their_objects_are_still_one_group():
+    def change(name):
+        old, new = workload(), workload(image="db:2")
+        for each in (old, new):
+            each["spec"]["template"]["spec"]["containers"][0]["name"] = name
+        return next(changes_in(planned("apps/v1/Deployment", old, new, name)))
+
+    first, *_ = lines_of(Plan("dbs", 2, [change("a"), change("b")]), shows_all=False)
+    assert first.plain == "~ 2 Deployments: image"
+
+
+def test_a_policys_refusal_is_not_taken_for_a_missing_right():
+    def topic(said):
+        error = Refusal.parse(json.dumps({"code": 403, "reason": "Forbidden", "message": said}).encode())
+        return ending_of(Writer("one", refusals={"a": error.error("apply it")}), RECONCILED)[0]
+
+    assert topic("denied the request: you cannot run as root") == "refused"
+    assert topic('pods "a" is forbidden: User "me" cannot patch resource "pods" in API group ""') == "unknown"
 
 
 def test_a_secret_shows_no_value_in_any_place():

@@ -1,9 +1,6 @@
 """`standfast plan` as a process, beside an operator that runs."""
 
-import asyncio
 import json
-import os
-import sys
 
 import pytest
 import yaml
@@ -15,12 +12,13 @@ from standfast.deploy.rbac import Placement, rbac_for
 from standfast.kinds import ObjectMeta
 from standfast.kinds.core_v1 import ConfigMap
 from standfast.operator.operator import declarations_of
-from standfast.plan.dry_runs import DryRuns, PassStopped
+from standfast.plan.dry_runs import DryRuns
+from standfast.plan.writes import PassStopped
 from standfast.testing.replica import eventually
-from tests.harness.fleet import ROOT
 from tests.harness.in_process import settled
 from tests.harness.proxy import kubeconfig_for
 from tests.plan import subject
+from tests.plan.command import changes, plan_in, texts
 from tests.plan.subject import Site, SiteSpec
 
 TARGET = "tests.plan.subject"
@@ -28,20 +26,7 @@ TARGET = "tests.plan.subject"
 
 @pytest.fixture
 def plan(plane, namespace):
-    async def plan(*flags, version=2, target=TARGET, kubeconfig=plane.kubeconfig):
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "standfast", "plan", target, "-n", namespace, *flags),
-            env=os.environ | {"VERSION": str(version), "KUBECONFIG": str(kubeconfig)},
-            cwd=ROOT,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-        )
-        out, err = (each.decode() for each in await process.communicate())
-        assert "hunter2" not in out + err
-        assert "Traceback" not in err, err
-        return process.returncode, json.loads(out) if "json" in flags and out else out, err
-
-    return plan
+    return plan_in(plane, namespace, TARGET)
 
 
 @pytest.fixture
@@ -55,18 +40,6 @@ async def sites(client):
             await settled(client, name, kind=Site)
 
     return make
-
-
-def texts(found, topic):
-    return {
-        each["object"].rpartition("/")[2]: each["text"]
-        for each in found["findings"]
-        if each["topic"] == topic
-    }
-
-
-def changes(found):
-    return {(each["action"], each["kind"], each["name"], each["subresource"]) for each in found["changes"]}
 
 
 async def test_a_plan_stores_nothing_and_the_deployment_then_makes_exactly_its_writes(
@@ -141,7 +114,7 @@ async def test_no_client_stores_anything_and_each_sees_the_planned_writes(
         ("create", "Namespace", f"{namespace}-new", ""),
         ("update", "Deployment", "bystander", "scale"),
     }
-    assert texts(found, "delete")["bystander"] == "It would go from 3 to 0 Pod(s)."
+    assert texts(found, "delete")["bystander"] == "It would go from 3 to 0 Pods."
     assert "cannot judge" in texts(found, "note")["inside"]
     assert (await client.get(ConfigMap, "swept")).data == {"a": "first"}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import logging
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -31,7 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--assume-safe", action="store_true", help="plan an operator that lacks plannable=True"
     )
-    parser.add_argument("--timeout", metavar="TIME", default="30s", help="for each pass (default: 30s)")
+    parser.add_argument(
+        "--timeout", metavar="TIME", default="30s", help="for each pass, and the lifespan (default: 30s)"
+    )
     parser.add_argument(
         "--service-account",
         metavar="NAMESPACE/NAME",
@@ -48,17 +51,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    import msgspec
-
-    from standfast.support.process import exit_after
+    from standfast.support.process import SIGNALS, exit_after, exit_now
 
     if options.output == "text":
         require_extra("plan", "rich")
+    # Nothing needs undoing, and a KeyboardInterrupt inside a handler would fail only its pass.
+    SIGNALS.handle([signal.SIGINT], lambda _: exit_now("Interrupted.", 130))
+    status = 1
     try:
         with contextlib.redirect_stdout(sys.stderr):  # handlers may print
             plan = _plan(options)
-    except KeyboardInterrupt:  # which must not pass for an empty plan
-        return 130
+        _print(plan, options)
+        status = int(options.exit_code and not plan.is_empty)
+    finally:
+        exit_after(_TIME_TO_EXIT, "Exiting without waiting for stray threads.", status)
+    return status
+
+
+def _print(plan: Plan, options: argparse.Namespace) -> None:
+    import msgspec
+
     if options.output == "json":
         print(msgspec.json.format(msgspec.json.encode(plan)).decode())
     else:
@@ -70,9 +82,6 @@ def run(options: argparse.Namespace) -> int:
         for line in lines_of(plan, shows_all=options.all):
             console.print(line)
     sys.stdout.flush()
-    status = int(options.exit_code and not plan.is_empty)
-    exit_after(_TIME_TO_EXIT, "Exiting without waiting for stray threads.", status)
-    return status
 
 
 def _plan(options: argparse.Namespace) -> Plan:

@@ -1,13 +1,15 @@
 """What differs between an object and its planned state, and what is dangerous about that. No I/O."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from standfast.kinds.base.wire import Json, parse
-from standfast.plan.dry_runs import Planned
 from standfast.plan.findings import Finding
+from standfast.plan.writes import Planned
 from standfast.reconcile.fields import ABSENT, value_at, without
 from standfast.support.redaction import redact
 
@@ -24,6 +26,8 @@ _NOISE = [
 ]
 # A new template changes only the Pods that these make later.
 _NO_ROLLOUT = ("Job", "ReplicaSet", "ReplicationController")
+_CONTAINER = re.compile(r"^.*\b(containers|initContainers)\[[^]]*\]\.")
+_HOLDERS = re.compile(r"^((spec|template|jobTemplate|metadata)\.)+")
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -52,13 +56,15 @@ def changes_in(planned: Planned) -> Iterator[Change]:
     kind, (old, new) = planned.kind, _states(planned)
 
     def change(action: Action, subresource: str, old: Json, new: Json) -> Change:
-        fields = tuple(_shown(each, kind.resource == "secrets") for each in _differences(old, new, ""))
-        return Change(action, kind.api_version, kind.name, *planned.key, subresource, planned.writer, fields)
+        fields = _comparable(planned, old, new)
+        shown = tuple(map(_hidden, fields) if kind.resource == "secrets" else fields)
+        by = planned.writer
+        return redacted(Change(action, kind.api_version, kind.name, *planned.key, subresource, by, shown))
 
     if new is None:
         yield from [change("delete", "", {}, {})] if old else ()
     elif old is None:
-        made = {} if planned.subresource else _content(new)  # a subresource may be a token
+        made = {} if planned.subresource else _content(new)
         yield change(
             "create",
             planned.subresource,
@@ -66,60 +72,80 @@ def changes_in(planned: Planned) -> Iterator[Change]:
             without(made, [("metadata", "name"), ("metadata", "namespace")]),
         )
     elif planned.was_deleted:
-        # The new one may lack the server's defaults, so only what it gives is compared.
-        again = change("recreate", "", _content(old), _content(new))
-        yield msgspec.structs.replace(again, fields=tuple(filter(_is_given, again.fields)))
+        yield change("recreate", "", _content(old), _content(new))
     else:
         both = [change("update", planned.subresource, _content(old), _content(new))]
         both += [change("update", "status", *({"status": each.get("status") or {}} for each in (old, new)))]
         yield from (each for each in both if each.fields)
 
 
+def redacted(change: Change) -> Change:
+    """Without the values of the Secrets that the process knows just now."""
+    text = "\0".join(_texts_in([[each.old, each.new] for each in change.fields]))
+    if redact(text) == text:  # one search costs far less than one for each value
+        return change
+    fields = (Difference(each.path, _redacted(each.old), _redacted(each.new)) for each in change.fields)
+    return replace(change, fields=tuple(fields))
+
+
 def dangers_in(planned: Planned) -> Iterator[Finding]:
-    (old, new), name = _states(planned), f"{planned.kind.name} {planned.key}"
+    (old, new), name = _states(planned), planned.name
+    if planned.rival:
+        passes = f"The passes of {planned.writer} and {planned.rival}"
+        yield Finding(
+            "unknown", f"{passes} give it different content, and may keep undoing each other.", name
+        )
+    if not planned.is_judged:
+        yield Finding("note", "The server cannot judge it until the plan's other changes are made.", name)
     if old is None:
         return
     pods = _pods_of(planned.kind.name, old)
     if new is None:
-        yield Finding("delete", f"Its {pods} Pod(s) would go with it." if pods else "", name)
+        takes_pods = pods and not planned.keeps_pods
+        yield Finding("delete", f"Its {_pods(pods)} would go with it." if takes_pods else "", name)
         return
+    was, now = old["metadata"], new["metadata"]
     if planned.was_deleted:
         yield Finding("recreate", "", name)
+    elif was.get("deletionTimestamp") and was.get("finalizers") and not now.get("finalizers"):
+        yield Finding("delete", "It is being deleted, and its last finalizer would go.", name)
     # A Scale leaves out a count of 0.
     count = (new.get("spec") or {}).get("replicas", 0 if planned.subresource else pods) if pods else 0
     if count < pods:
-        yield Finding("delete", f"It would go from {pods} to {count} Pod(s).", name, pods - count)
+        yield Finding("delete", f"It would go from {pods} to {_pods(count)}.", name, pods - count)
     if planned.kind.resource == "pods" and not planned.subresource:
         if any(each.path.endswith("].image") for each in _differences(old["spec"], new["spec"], "")):
             yield Finding("restart", "An image changes.", name)
-    elif min(count, pods) and planned.kind.name not in _NO_ROLLOUT:
+    elif min(count, pods):
         yield from _rollout(planned, old, new, min(count, pods))
 
 
 def _rollout(planned: Planned, old: Json, new: Json, pods: int) -> Iterator[Finding]:
-    name, changed = f"{planned.kind.name} {planned.key}", _differences(_template(old), _template(new), "")
-    leaves = dict.fromkeys(
-        leaf_of(each.path) for each in changed if _is_given(each) or not planned.was_deleted
-    )
+    leaves = dict.fromkeys(leaf_of(each.path) for each in _comparable(planned, *map(_template, (old, new))))
     what = f"Its Pod template changes: {', '.join(leaves)}."
-    if planned.was_deleted and planned.kind.name != "StatefulSet":
-        yield Finding("restart", "Its Pods go with it.", name, pods)
-    elif leaves and (
-        new["spec"].get("paused") or value_at(new, ("spec", "updateStrategy", "type")) == "OnDelete"
-    ):
-        yield Finding("note", f"{what} It does not roll out by itself.", name)
-    elif leaves:
-        yield Finding("restart", what, name, pods)
+    if planned.was_deleted and not planned.keeps_pods:
+        yield Finding("restart", "Its Pods go with it.", planned.name, pods)
+    elif not leaves or planned.kind.name in _NO_ROLLOUT:
+        return
+    elif new["spec"].get("paused") or value_at(new, ("spec", "updateStrategy", "type")) == "OnDelete":
+        yield Finding("note", f"{what} It does not roll out by itself.", planned.name)
+    else:
+        yield Finding("restart", what, planned.name, pods)
 
 
-def _is_given(difference: Difference) -> bool:
-    return difference.new is not msgspec.UNSET
+def _comparable(planned: Planned, old: Json, new: Json) -> list[Difference]:
+    """What the server has not judged lacks its defaults, so then only what is given counts."""
+    return [each for each in _differences(old, new, "") if planned.is_judged or each.new is not msgspec.UNSET]
+
+
+def _pods(count: int) -> str:
+    return "1 Pod" if count == 1 else f"{count} Pods"
 
 
 def leaf_of(path: str) -> str:
     """The few words by which people know a field: `image`, `env[PORT]`, `data.text`."""
-    tail = path.removesuffix(".value").rpartition("].")[2] or path
-    return tail.removeprefix("spec.template.").removeprefix("spec.").removeprefix("metadata.")
+    start, bracket, _ = _HOLDERS.sub("", _CONTAINER.sub("", path)).partition("]")
+    return "ownerReferences" if start.startswith("ownerReferences") else start + bracket
 
 
 def _states(planned: Planned) -> tuple[Json | None, Json | None]:
@@ -159,7 +185,10 @@ def _differences(old: Any, new: Any, path: str) -> Iterator[Difference]:
         old, new = ({item[key]: item for item in each or ()} for each in (old, new))
         for name in old | new:
             items = [without(each[name], [(key,)]) if name in each else msgspec.UNSET for each in (old, new)]
-            yield from _differences(items[0], items[1], f"{path}[{name}]")
+            if old and (name in old) != (name in new) and path.lower().endswith("containers"):
+                yield Difference(f"{path}[{name}]", *items)  # or a sidecar would pass for a new image
+            else:
+                yield from _differences(items[0], items[1], f"{path}[{name}]")
         if [name for name in old if name in new] != [name for name in new if name in old]:
             yield Difference(f"{path} (order)", list(old), list(new))
     else:
@@ -179,14 +208,20 @@ def _key_of(lists: list[Any]) -> str | None:
     )
 
 
-def _shown(difference: Difference, is_secret: bool) -> Difference:
-    """Of a Secret also the annotations are hidden, since kubectl's repeats the data."""
-    is_hidden = is_secret and difference.path.startswith(("data", "stringData", "metadata.annotations"))
-    old, new = (
-        HIDDEN if is_hidden and each is not msgspec.UNSET else _redacted(each)
-        for each in (difference.old, difference.new)
-    )
-    return Difference(difference.path, old, new)
+def _hidden(of_secret: Difference) -> Difference:
+    """The annotations too, since kubectl's repeats the data."""
+    if not of_secret.path.startswith(("data", "stringData", "metadata.annotations")):
+        return of_secret
+    sides = (each if each is msgspec.UNSET else HIDDEN for each in (of_secret.old, of_secret.new))
+    return Difference(of_secret.path, *sides)
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(each)
 
 
 def _redacted(value: Any) -> Any:

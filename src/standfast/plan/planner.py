@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import NoReturn
 
 import msgspec
@@ -12,7 +12,7 @@ from standfast.cache.entry import meta_of
 from standfast.client.address import Key
 from standfast.client.api import Api
 from standfast.client.environment import Environment
-from standfast.client.errors import ApiError, Forbidden, KindNotServed, refusal_of
+from standfast.client.errors import ApiError, Forbidden, KindNotServed
 from standfast.client.selectors import Selector
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.resource import kind_of
@@ -21,16 +21,18 @@ from standfast.leadership.lock import Grant
 from standfast.leadership.stop import Stop
 from standfast.leadership.term import Term
 from standfast.operator.declarations import Declarations
-from standfast.plan.changes import Change, changes_in, dangers_in
+from standfast.plan.changes import Change, changes_in, dangers_in, redacted
 from standfast.plan.crds import crd_findings
-from standfast.plan.dry_runs import DryRuns, Writer, current_writer
+from standfast.plan.dry_runs import DryRuns
+from standfast.plan.endings import ending_of
 from standfast.plan.findings import Finding, Topic
 from standfast.plan.rights import missing_rights
+from standfast.plan.writes import Planned, Writer, current_writer
 from standfast.reconcile.cluster import Cluster
 from standfast.reconcile.controller import Controller
 from standfast.reconcile.declaration import Declaration
 from standfast.reconcile.memory import Memory
-from standfast.reconcile.outcomes import Verdict
+from standfast.reconcile.outcomes import RECONCILED
 from standfast.reconcile.own_writes import OwnWrites, current_writes
 from standfast.reconcile.passes import Pass
 from standfast.reconcile.tenure import Tenure
@@ -41,12 +43,6 @@ from standfast.support.waiting import first_of
 
 _TIME_TO_LOAD = 600.0
 _LONGEST_TEXT = 1000
-_TOPICS: dict[str, Topic] = {
-    "InvalidObject": "misfit",
-    "Immutable": "refused",
-    "Refused": "refused",
-    "Paused": "note",
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +50,7 @@ class PlanSettings:
     namespaces: Sequence[str]
     selector: Selector
     splits_children: bool
-    timeout: float  # of each pass
+    timeout: float  # of each pass, and of the lifespan's start and end
     account: Key | None
 
 
@@ -86,6 +82,7 @@ class Planner:
         self._on_progress = on_progress
         self._plan = Plan(declared.name)
         self._done = self._total = 0
+        self._changes: dict[Planned, list[Change]] = {}
 
     async def run(self) -> Plan:
         declared, settings, plan = self._declared, self._settings, self._plan
@@ -93,18 +90,17 @@ class Planner:
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(api.transport.close)
             await self._give_passes(api, await self._served(api))
-            for planned in self._dry_runs.planned:
-                plan.changes += changes_in(planned)
+            dry_runs, used = self._dry_runs, dict(self._dry_runs.needs)
+            outside, dry_runs.outside = dry_runs.outside, Writer("")
+            if ending := ending_of(outside, RECONCILED):
+                self._find(*ending, "Outside the passes")
+            for planned in dry_runs.planned:
+                plan.changes += map(redacted, self._changes.get(planned) or changes_in(planned))
                 plan.findings += dangers_in(planned)
-                if not planned.is_judged:
-                    name = f"{planned.kind.name} {planned.key}"
-                    self._find(
-                        "note", "The server cannot judge it until the plan's other changes are made.", name
-                    )
             plan.findings += await crd_findings(api, declared)
-            plan.findings += await missing_rights(
-                api, declared, settings.namespaces, self._dry_runs.needs, settings.account
-            )
+            plan.findings += await missing_rights(api, declared, settings.namespaces, used, settings.account)
+        if declared.kinds and not plan.objects:
+            self._find("note", "No object got a pass. Check --namespace, --selector and --context.")
         self._find_further_passes()
         if not_run := list(_not_run(declared)):
             self._find("note", f"A plan does not run the {', '.join(not_run)}.")
@@ -154,14 +150,39 @@ class Planner:
                     for _ in range(controller.declared.workers):
                         tasks.create_task(self._work_through(controller, shared))
 
-        async with contextlib.AsyncExitStack() as stack:
-            stack.enter_context(containing_exits())
-            if declared.lifespan:
-                try:
-                    cluster.state = await stack.enter_async_context(declared.lifespan())
-                except Exception as error:
-                    raise StandfastError(f"The operator's lifespan failed. {describe(error)}") from None
-            await first_of(cluster.cache.run(), work())
+        with containing_exits():
+            async with self._lifespan(cluster):
+                await first_of(cluster.cache.run(), work())
+
+    @contextlib.asynccontextmanager
+    async def _lifespan(self, cluster: Cluster) -> AsyncIterator[None]:
+        stack, seconds, is_complete = contextlib.AsyncExitStack(), self._settings.timeout, False
+
+        async def start() -> None:
+            if lifespan := self._declared.lifespan:
+                cluster.state = await stack.enter_async_context(lifespan())
+
+        async def trouble_with(work: Awaitable[None], verb: str) -> str:
+            limit = asyncio.timeout(seconds)
+            try:
+                async with limit:
+                    await work
+            except (Exception, SystemExit) as error:
+                if limit.expired():
+                    return f"The operator's lifespan did not {verb} within {seconds:g}s. See --timeout."
+                return f"The operator's lifespan failed. {describe(error)}"
+            return ""
+
+        if trouble := await trouble_with(start(), "start"):
+            raise StandfastError(trouble)
+        try:
+            yield
+            is_complete = True
+        finally:
+            if trouble := await trouble_with(stack.aclose(), "end"):
+                if not is_complete:  # as where a task of its own has failed, and cancelled the passes
+                    raise StandfastError(trouble)
+                self._find("unknown", trouble)
 
     def _stop_at_step(self, name: str) -> NoReturn:
         self._dry_runs.writer.stop(f"It would run the step {name}.")
@@ -180,32 +201,20 @@ class Planner:
         current_writes.set(writes)
         one_pass = Pass(controller, raw, Memory(meta.uid), writes)
         self._plan.objects += one_pass.has_work
-        await one_pass.run()
-        self._judge(writer, one_pass.verdict)
+        result = await one_pass.run()
+        if ending := ending_of(writer, one_pass.verdict):
+            self._find(*ending, writer.name)
+        elif controller.declared.prune and result.after is not None and await _is_outdated(one_pass):
+            self._find("unknown", "It changes during its pass, so prune waits for the next.", writer.name)
         writer.stopped = writer.stopped or "Its pass has ended."  # for what runs on after a timeout
-
-    def _judge(self, writer: Writer, verdict: Verdict) -> None:
-        said = f"{verdict.reason}: {verdict.message}" if verdict.message else f"{verdict.reason}."
-        refusals = writer.refusals.values()
-        if writer.stopped:
-            self._find("unknown", writer.stopped, writer.name)
-        elif yours := [each for each in refusals if isinstance(each, Forbidden) and _is_by_rbac(each)]:
-            self._find("unknown", f"A dry run takes the right to write. {yours[0]}", writer.name)
-        elif topic := _TOPICS.get(verdict.reason):
-            self._find(topic, verdict.message, writer.name)
-        elif refusals:
-            self._find(
-                "refused", " ".join(map(str, refusals)) if verdict.ready else verdict.message, writer.name
-            )
-        elif verdict.outcome == "waiting" or verdict.is_timeout:
-            self._find("unknown", f"It would wait. {said}", writer.name)
-        elif not verdict.ready:
-            self._find("fails", said, writer.name)
+        # Now, since the process forgets the values of Secrets once it has met thousands of others.
+        self._changes |= {each: list(changes_in(each)) for each in writer.planned.values()}
 
     def _find_further_passes(self) -> None:
         handled = {kind.name for kind in self._declared.kinds}
         for each in self._plan.changes:
-            if each.kind in handled and each.by != each.object and not each.subresource:
+            is_news = each.by != each.object or any(field.path.startswith("spec") for field in each.fields)
+            if each.kind in handled and is_news and not each.subresource:
                 self._find(
                     "unknown",
                     "This operator also handles it, so this change brings another pass.",
@@ -236,8 +245,10 @@ async def _loaded(cluster: Cluster) -> None:
         refused.cancel()
 
 
-def _is_by_rbac(error: Forbidden) -> bool:
-    return " cannot " in refusal_of(error).message
+async def _is_outdated(one_pass: Pass) -> bool:
+    with contextlib.suppress(ApiError):
+        return not await one_pass.primary.is_current(Memory(one_pass.primary.meta.uid))
+    return True
 
 
 def _not_run(declared: Declarations) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """A plan for people: the differences, with like ones together, and then a summary that leads with danger."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ _MOST_SHOWN = 3  # of the objects in a group, of its variants, and of the findin
 _MOST_FIELDS = 20
 _MOST_LINES = 12
 _WIDEST_VALUE = 200
+_ITEM = re.compile(r"\[.*")  # whose name is often the object's own
 _MARKS = {"create": "+", "update": "~", "recreate": "!", "delete": "-"}
 _STYLES = {"+": "green", "~": "yellow", "!": "red", "-": "red"}
 _HEADINGS = {
@@ -37,7 +39,7 @@ def lines_of(plan: Plan, *, shows_all: bool) -> Iterator[Text]:
     most = None if shows_all else _MOST_SHOWN
     groups: dict[tuple[object, ...], list[Change]] = {}
     for each in plan.changes:
-        paths = () if each.action == "create" else tuple(field.path for field in each.fields)
+        paths = () if each.action == "create" else tuple(_ITEM.sub("", leaf) for leaf in _leaves([each]))
         groups.setdefault(
             (bool(each.subresource), each.kind, each.action, each.subresource, paths), []
         ).append(each)
@@ -47,10 +49,13 @@ def lines_of(plan: Plan, *, shows_all: bool) -> Iterator[Text]:
     yield from _summary(plan, most)
 
 
+def _leaves(changes: Sequence[Change]) -> list[str]:
+    return list(dict.fromkeys(leaf_of(field.path) for each in changes for field in each.fields))
+
+
 def _group(group: Sequence[Change], most: int | None) -> Iterator[Text]:
     first, mark = group[0], _MARKS[group[0].action]
-    leaves = list(dict.fromkeys(leaf_of(each.path) for each in first.fields))
-    what = _some(leaves, 4) if first.action == "update" else first.action
+    what = _some(_leaves(group), 4) if first.action == "update" else first.action
     part = f" ({first.subresource})" if first.subresource not in ("", "status") else ""
     yield _line(f"{mark} {_counted(len(group), first.kind)}{part}: {what}", f"bold {_STYLES[mark]}")
     variants: dict[bytes, list[Change]] = {}
