@@ -100,6 +100,10 @@ async def is_steady(obj, ctx):
         ctx.event("Seen", "again")
 
 
+async def exceeds_its_rights(obj, ctx):
+    await ctx.client.apply(named("robot", {"apiVersion": "v1", "kind": "ServiceAccount"}))
+
+
 async def labels_itself(obj, ctx):
     await ctx.client.patch(Widget, obj.metadata.name, {"metadata": {"labels": {"seen": "yes"}}})
 

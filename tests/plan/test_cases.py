@@ -177,6 +177,13 @@ async def test_another_writers_changes_are_not_taken_for_ours(plan, make, client
     assert list(texts(found, "unknown")) == ["restless"]
 
 
+async def test_a_right_that_the_code_does_not_declare_gets_that_fix(plan, make, namespace):
+    await make(one="exceeds_its_rights")
+    _, text, _ = await plan(f"--service-account={namespace}/nobody")
+    assert "It may not create, patch serviceaccounts. Declare that in permissions=, and apply" in text
+    assert "secrets. Apply what `standfast manifests` prints." in text
+
+
 @pytest.mark.parametrize(
     ("lifespan", "words"),
     [

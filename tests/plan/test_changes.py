@@ -78,6 +78,13 @@ def test_containers_that_are_named_after_their_objects_are_still_one_group():
     assert first.plain == "~ 2 Deployments: image"
 
 
+def test_a_difference_deep_in_a_long_value_is_shown():
+    old, new = ({"spec": {"files": [{"source": f"{'x' * 300}{end}"}]}} for end in ("-old", "-new"))
+    plan = Plan("files", 1, list(changes_in(planned("v1/ConfigMap", old, new))))
+    path, before, after = [each.plain.strip() for each in lines_of(plan, shows_all=False)][2:5]
+    assert (path, before[-4:], after[-4:]) == ("spec.files[0].source", "-old", "-new")
+
+
 def test_a_policys_refusal_is_not_taken_for_a_missing_right():
     def topic(said):
         error = Refusal.parse(json.dumps({"code": 403, "reason": "Forbidden", "message": said}).encode())

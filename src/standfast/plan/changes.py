@@ -191,8 +191,15 @@ def _differences(old: Any, new: Any, path: str) -> Iterator[Difference]:
                 yield from _differences(items[0], items[1], f"{path}[{name}]")
         if [name for name in old if name in new] != [name for name in new if name in old]:
             yield Difference(f"{path} (order)", list(old), list(new))
+    elif _are_records(old) and _are_records(new) and len(old) == len(new):
+        for at, (was, now) in enumerate(zip(old, new, strict=True)):
+            yield from _differences(was, now, f"{path}[{at}]")
     else:
         yield Difference(path, old, new)
+
+
+def _are_records(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(each, dict) for each in value)
 
 
 def _key_of(lists: list[Any]) -> str | None:

@@ -89,7 +89,7 @@ class Planner:
         api = self._environment.connect(f"standfast-plan/{declared.name}", field_manager=declared.name)
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(api.transport.close)
-            await self._give_passes(api, await self._served(api))
+            await self._give_passes(api, served := await self._served(api))
             dry_runs, used = self._dry_runs, dict(self._dry_runs.needs)
             outside, dry_runs.outside = dry_runs.outside, Writer("")
             if ending := ending_of(outside, RECONCILED):
@@ -99,7 +99,7 @@ class Planner:
                 plan.findings += dangers_in(planned)
             plan.findings += await crd_findings(api, declared)
             plan.findings += await missing_rights(api, declared, settings.namespaces, used, settings.account)
-        if declared.kinds and not plan.objects:
+        if served and not plan.objects:
             self._find("note", "No object got a pass. Check --namespace, --selector and --context.")
         self._find_further_passes()
         if not_run := list(_not_run(declared)):

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import msgspec
@@ -82,6 +83,8 @@ def _difference(difference: Difference, *, is_cut: bool) -> Iterator[Text]:
         lines = ["~ (changed)"]
     else:
         old, new = map(_as_lines, sides)
+        if is_cut and len(old) == len(new) == 1:
+            old, new = _from_the_difference(old[0], new[0])
         changed = list(difflib.unified_diff(old, new, lineterm="", n=1))[2:]
         # Two values can look alike, as the number 1 and the text do.
         lines = [f"{line[0]} {line[1:]}" for line in changed if line[0] != "@"] or [
@@ -92,6 +95,15 @@ def _difference(difference: Difference, *, is_cut: bool) -> Iterator[Text]:
         yield _line(f"        {shown}", _STYLES.get(line[0], "dim"))
     if is_cut and len(lines) > _MOST_LINES:
         yield _line(f"        and {len(lines) - _MOST_LINES} more lines", "dim")
+
+
+def _from_the_difference(old: str, new: str) -> tuple[list[str], list[str]]:
+    """Or it may lie beyond the place where a long line is cut."""
+    at = next((at for at, (was, now) in enumerate(zip_longest(old, new)) if was != now), 0)
+    if at <= _WIDEST_VALUE // 2:
+        return [old], [new]
+    start = at - _WIDEST_VALUE // 8
+    return [f"...{old[start:]}"], [f"...{new[start:]}"]
 
 
 def _as_lines(value: Any) -> list[str]:

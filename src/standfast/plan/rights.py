@@ -1,6 +1,6 @@
 """Which of the rights that the new code needs its ServiceAccount lacks today. The server is the judge."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from standfast.client.address import Collection, Key
 from standfast.client.api import Api
@@ -11,7 +11,8 @@ from standfast.kinds.base.wire import parse
 from standfast.operator.declarations import Declarations
 from standfast.plan.findings import Finding
 
-Need = tuple[str, str, str, str]  # verb, group, resource, and a namespace or none for all
+Right = tuple[str, str, str]  # verb, group, resource
+Need = tuple[str, str, str, str]  # the same, and a namespace or none for all
 
 _ACCOUNT = Kind("", "v1", "ServiceAccount", "serviceaccounts")
 _REVIEW = Kind("authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews", "Cluster")
@@ -32,7 +33,8 @@ async def missing_rights(
                 )
             ]
         declares = dict.fromkeys(rights_for_work(declared, namespaces), "")
-        return await _refused(api, found[0], declares | dict(used), used)
+        lacking = await _refused(api, found[0], declares | dict(used))
+        return list(_findings(found[0], lacking, {need[:3] for need in declares}))
     except Forbidden as error:
         return [Finding("unknown", f"The operator's rights could not be checked. {error}")]
 
@@ -43,29 +45,27 @@ async def _accounts_called(api: Api, name: str) -> list[Key]:
     return [Key(each["namespace"], name) for each in listed]
 
 
-async def _refused(
-    api: Api, account: Key, needs: Mapping[Need, str], used: Mapping[Need, str]
-) -> list[Finding]:
-    everywhere: dict[tuple[str, str, str], bool] = {}
-    lacking: dict[tuple[str, str], dict[str, None]] = {}
-    for (verb, group, resource, namespace), name in sorted(needs.items()):
-        if (right := (verb, group, resource)) not in everywhere:
+async def _refused(api: Api, account: Key, needs: Mapping[Need, str]) -> list[Right]:
+    everywhere: dict[Right, bool] = {}
+    lacking: list[Right] = []
+    for need, name in sorted(needs.items()):
+        if (right := need[:3]) not in everywhere:
             everywhere[right] = await _is_allowed(api, account, (*right, ""), "")
-        verbs = lacking.setdefault((group, resource), {})
-        if not (
-            everywhere[right] or verb in verbs or await _is_allowed(api, account, (*right, namespace), name)
-        ):
-            verbs[verb] = None
-    findings = []
-    for (group, resource), verbs in lacking.items():
+        if not (everywhere[right] or right in lacking or await _is_allowed(api, account, need, name)):
+            lacking.append(right)
+    return lacking
+
+
+def _findings(account: Key, lacking: Sequence[Right], declared: set[Right]) -> Iterator[Finding]:
+    alike: dict[tuple[str, str, bool], list[str]] = {}
+    for verb, group, resource in lacking:
+        alike.setdefault((group, resource, (verb, group, resource) in declared), []).append(verb)
+    for (group, resource, is_declared), verbs in sorted(alike.items()):
         plural, slash, subresource = resource.partition("/")
         what = f"{plural}{'.' if group else ''}{group}{slash}{subresource}"
-        is_used = any(need[1:3] == (group, resource) and need[0] in verbs for need in used)
-        why = "These passes need that." if is_used else "The code declares that."
-        if verbs:
-            text = f"It may not {', '.join(verbs)} {what}. {why} Apply what `standfast manifests` prints."
-            findings.append(Finding("rights", text, f"ServiceAccount {account}", len(verbs)))
-    return findings
+        fix = "Apply" if is_declared else "Declare that in permissions=, and apply"
+        text = f"It may not {', '.join(verbs)} {what}. {fix} what `standfast manifests` prints."
+        yield Finding("rights", text, f"ServiceAccount {account}", len(verbs))
 
 
 async def _is_allowed(api: Api, account: Key, need: Need, name: str) -> bool:
