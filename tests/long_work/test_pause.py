@@ -211,3 +211,33 @@ async def test_the_event_also_comes_when_a_running_pass_is_paused(client, run, o
         await replica.cluster.cache.catch_up()
         gate.open.set()
         assert [each.reason for each in await events(client)] == ["Paused"]
+
+
+@pytest.mark.parametrize("guard", ["finalizer", "step"])
+async def test_a_pause_that_only_the_server_knows_of_stops_it_too(client, run, operator, proxy, lag, guard):
+    gate, calls = Gate(), []
+
+    @operator.reconcile(Store, workers=1)
+    async def handle(obj, ctx):
+        if obj.metadata.name == "ahead":
+            await gate.wait()
+        elif guard == "step":
+            await ctx.step("work", calls.append, "step")
+        else:
+            calls.append("handler")
+
+    if guard == "finalizer":
+
+        @operator.finalize(Store)
+        async def finalize(obj, ctx): ...
+
+    await client.create(store())
+    await client.create(store("ahead"))  # the newest goes first
+    async with run(operator, proxy.kubeconfig):
+        await gate.reached.wait()
+        lag.hold("stores")
+        await pause(client)
+        gate.open.set()
+        await settled(client, reason="Paused")
+        lag.release()
+    assert calls == []

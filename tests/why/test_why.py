@@ -14,6 +14,7 @@ import yaml
 
 from standfast import Operator, Stalled, Waiting
 from standfast.cli.main import main
+from standfast.kinds import ObjectMeta
 from standfast.kinds.coordination_v1 import Lease
 from standfast.kinds.core_v1 import ConfigMap, Secret
 from standfast.support.clock import format_micro_time
@@ -249,3 +250,12 @@ async def test_a_leader_for_life_is_asked_beside_a_lease_and_one_out_of_reach_is
     out, err = capsys.readouterr()
     assert "The operator first" in out
     assert (err.count("\n"), "describe pod lost" in err) == (1, True)
+
+
+async def test_a_note_that_a_former_holder_left_is_not_followed(running, why, client):
+    async with running(widgets()):
+        held = await client.get(Lease, "widgets")
+        held.spec.holder_identity = "one of the first release"
+        metadata = ObjectMeta(name="older", annotations=held.metadata.annotations)
+        await client.create(Lease(metadata=metadata, spec=held.spec))
+        assert "first release" in await why("--lock-name=older", status=2)
