@@ -127,7 +127,7 @@ def _summary(plan: Plan, most: int | None) -> Iterator[Text]:
         each.subresource or each.action for each in plan.changes if each.subresource in ("", "status")
     )
     actions["update"] += len(plan.changes) - actions.total()
-    counts = [f"{actions[each]} to {each}" for each in _MARKS if actions[each]]
+    counts = [f"{actions[each]:,} to {each}" for each in _MARKS if actions[each]]
     counts += [f"{_counted(actions['status'], 'status')} to write"] if actions["status"] else []
     yield from [Text()] if plan.findings else ()
     total = f"Plan for {_counted(plan.objects, 'object')}: {', '.join(counts) or 'no changes'}."
