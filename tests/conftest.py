@@ -183,8 +183,8 @@ async def proxy(plane, tmp_path):
 def run(plane, client, namespace):
     """`async with run(operator):` serves the test's namespace from this process."""
 
-    def run(operator, kubeconfig=plane.kubeconfig, namespaces=(namespace,), selector=None):
-        return operating(operator, kubeconfig, namespaces, selector)
+    def run(operator, kubeconfig=plane.kubeconfig, namespaces=(namespace,), selector=None, grace=2):
+        return operating(operator, kubeconfig, namespaces, selector, grace)
 
     return run
 

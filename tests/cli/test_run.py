@@ -57,7 +57,7 @@ def test_a_wrong_call_gets_one_clear_line(tmp_path, arguments, message):
         ("x = 1", "has no Operator"),
         (HEAD, "has nothing to do"),
         (GOOD + "other = Operator('y')", "as in mine.py:operator"),
-        (GOOD.replace("async def", "def"), "mine.py:4: The reconcile handler 'pod' is not"),
+        (GOOD.replace("pass", "yield"), "mine.py:4: The reconcile handler 'pod' is not"),
         ("def broken(:", "mine.py:1: "),
         ("\nimport not_installed", "mine.py:2: ModuleNotFoundError: No module named 'not_installed'"),
     ],

@@ -10,8 +10,8 @@ import pytest
 from standfast import Model, Operator, Resource, Status
 from standfast.cache.informer import Informer, Scope
 from standfast.client.address import Collection, Key, collection_path, object_path
-from standfast.client.api import MERGE_PATCH, Api
-from standfast.client.http.request import Request
+from standfast.client.api import Api
+from standfast.client.http.request import MERGE_PATCH, Request
 from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import InvalidObject, ObjectMeta

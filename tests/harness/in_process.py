@@ -16,10 +16,10 @@ from tests.harness.widgets import Widget, ready_of
 
 
 @contextlib.asynccontextmanager
-async def operating(operator, kubeconfig, namespaces, selector=None):
+async def operating(operator, kubeconfig, namespaces, selector=None, grace=2):
     """Entered once the caches are loaded. Leaving it is a clean stop."""
     lock = LockSettings(operator.name, election="none")
-    settings = ReplicaSettings(lock, namespaces, Selector.parse(selector), grace=2)
+    settings = ReplicaSettings(lock, namespaces, Selector.parse(selector), grace=grace)
     track_default_executor()
     replica = Replica(declarations_of(operator), settings, Environment(load_config(kubeconfig)))
     async with replica.running():

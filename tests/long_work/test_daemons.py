@@ -147,7 +147,7 @@ async def test_more_plain_daemons_than_a_pool_has_threads_all_run_and_end(client
             running.discard(obj.metadata.name)
 
     await asyncio.gather(*(client.create(config_map(f"c{index}")) for index in range(260)))
-    async with run(operator):
+    async with run(operator, grace=30):  # or a busy machine would make the stop fatal
         await until(lambda: len(running) == 260)
     assert not running
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from standfast import Operator
-from standfast.operator.declarations import check_async
+from standfast.operator.declarations import check_function
 from standfast.operator.operator import declarations_of
 from standfast.support.errors import UsageError
 from tests.harness.widgets import Widget
@@ -29,6 +29,6 @@ def test_every_kind_of_function_may_have_them():
 
 
 def test_its_parameters_are_checked_without_evaluating_them():
-    check_async(handler(), "reconcile", ["widget", "ctx"])
+    check_function(handler(), "reconcile", ["widget", "ctx"])
     with pytest.raises(UsageError, match="wrong parameters"):
-        check_async(handler(), "task", ["ctx"])
+        check_function(handler(), "task", ["ctx"])

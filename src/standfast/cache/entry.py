@@ -54,6 +54,7 @@ class Meta(msgspec.Struct, rename="camel", gc=False):
     deletion_timestamp: str | None = None
     deletion_grace_period_seconds: int | None = None
     labels: dict[str, str] | None = None
+    annotations: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
     finalizers: tuple[str, ...] | None = None
     owner_references: tuple[Owner, ...] | None = None
     managed_fields: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)

@@ -15,7 +15,7 @@ import msgspec
 from standfast.client.address import Collection, Key, collection_path, object_path
 from standfast.client.discovery import Discovery
 from standfast.client.errors import ApiError, NotFound, Refusal, Unavailable
-from standfast.client.http.request import APPLY_PATCH, JSON, Request, WriteGate, ambient_gate
+from standfast.client.http.request import APPLY_PATCH, JSON, MERGE_PATCH, Request, WriteGate, ambient_gate
 from standfast.client.http.stream import Stream
 from standfast.client.http.transport import Transport
 from standfast.kinds.base.kind import Kind
@@ -25,7 +25,6 @@ from standfast.support.clock import SYSTEM_CLOCK, Clock
 
 T = TypeVar("T")
 
-MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"

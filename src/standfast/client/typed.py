@@ -12,11 +12,12 @@ from typing import Any, Generic, Literal, Self, overload
 
 from standfast.client import subresources
 from standfast.client.address import Collection, Key, key_for
-from standfast.client.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api, Page, WatchEvent
+from standfast.client.api import JSON_PATCH, STRATEGIC_PATCH, Api, Page, WatchEvent
 from standfast.client.config.loading import load_config
 from standfast.client.deleting import check_extent, delete_options, evict
 from standfast.client.errors import Conflict, Expired, KindNotServed, NotFound, Unavailable
 from standfast.client.follow import Failed, ListBegins, ListEnds, Watching, follow, list_pages
+from standfast.client.http.request import MERGE_PATCH
 from standfast.client.http.transport import Transport
 from standfast.client.manifests import Manifest, as_given, for_apply, locate
 from standfast.client.patches import AmbiguousEdit, replay

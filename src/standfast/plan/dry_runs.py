@@ -17,9 +17,9 @@ from msgspec.structs import replace
 
 from standfast.cache.entry import meta_of
 from standfast.client.address import Collection, Key, collection_path, object_path
-from standfast.client.api import MERGE_PATCH, Api
+from standfast.client.api import Api
 from standfast.client.errors import AlreadyExists, ApiError, Conflict, Forbidden, Invalid, NotFound
-from standfast.client.http.request import APPLY_PATCH, JSON, Request
+from standfast.client.http.request import APPLY_PATCH, JSON, MERGE_PATCH, Request
 from standfast.client.openapi import Schemas
 from standfast.client.patches import merge_patch, replay
 from standfast.client.selectors import Selector

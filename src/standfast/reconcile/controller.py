@@ -202,7 +202,10 @@ class Controller:
             await report_loop(self.tenure, self.declared.kind, key, one_pass.memory.uid, loop, self.log(key))
         result = await run_explained(one_pass, key, reason)
         self.metrics.count(one_pass.verdict, result, self._loop.time() - began)
-        (self.metrics.paused.add if one_pass.verdict.is_paused else self.metrics.paused.discard)(key)
+        if one_pass.verdict.is_paused:
+            self.metrics.paused.add(key)
+        elif self.metrics.paused:
+            self.metrics.paused.discard(key)
         if one_pass.memory:
             self._memories[key] = one_pass.memory
         return result

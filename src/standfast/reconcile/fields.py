@@ -132,9 +132,10 @@ def parse_path(text: str) -> Path:
     return tuple(int(index) if index.isdecimal() else index or name for index, name in steps)
 
 
+def show_path(path: Path) -> str:
+    return "".join([f"[{step}]" if isinstance(step, int) else f".{step}" for step in path]).removeprefix(".")
+
+
 def show_paths(paths: Iterable[Path], most: int = 5) -> str:
-    texts = [
-        "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
-        for path in paths
-    ]
+    texts = list(map(show_path, paths))
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")

@@ -54,7 +54,7 @@ class Pass(Visit):
 
     async def _work(self) -> None:
         declared = self.declared
-        if (text := pause_in(self.primary.raw)) is not None:
+        if self.primary.meta.annotations and (text := pause_in(self.primary.raw)) is not None:
             raise Paused(text)
         if self._is_deleting and not await self.primary.is_being_deleted():
             self.is_void = True  # the cache is out of date

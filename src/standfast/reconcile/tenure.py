@@ -23,7 +23,7 @@ from standfast.reconcile.made_by import MarkingApi
 from standfast.reconcile.outcomes import verdict_on
 from standfast.reconcile.own_writes import current_writes
 from standfast.reconcile.user_code import call_in_own_task, is_being_cancelled
-from standfast.reconcile.why.records import write_of
+from standfast.reconcile.why.records import is_own_account, write_of
 from standfast.support.backoff import backoff
 from standfast.support.logs import ObjectLog
 from standfast.support.signatures import signature_of
@@ -152,8 +152,11 @@ class Tenure:
         if not (writes := current_writes.get()):
             return None
         writes.check_pause((kind, key), subresource)
-        read = writes.last_read
-        before = self.cluster.cache.peek(kind, key) or (read[1] if read and read[0] == (kind, key) else None)
+        read, before = writes.last_read, None
+        if not is_own_account(subresource, request):
+            before = self.cluster.cache.peek(kind, key) or (
+                read[1] if read and read[0] == (kind, key) else None
+            )
         return lambda end: writes.note_sent(lambda: write_of(kind, key, subresource, request, before, end))
 
     def _after_write(self, written: Written) -> None:

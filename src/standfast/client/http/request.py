@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 import msgspec
 
 JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 
 _encoded = functools.lru_cache(64)(urlencode)  # all writes have much the same query

@@ -20,7 +20,7 @@ async def run_explained(visit: Visit, key: Key, reason: str) -> Result:
     causes = (
         _ROUTINE[reason] if is_routine else causes_of(target, reason, writes.causes, tenure.api.field_manager)
     )
-    if visit.log.isEnabledFor(logging.DEBUG):
+    if visit.log.logger.isEnabledFor(logging.DEBUG):
         visit.log.debug("Woken by %s.", cause := _in_words(causes), extra={"cause": cause})
     result = await (_traced(visit, key, causes) if tracing.is_on() else visit.run())
     seconds = tenure.loop.time() - began
@@ -46,7 +46,7 @@ async def _traced(visit: Visit, key: Key, causes: tuple[Cause, ...]) -> Result:
 
 def _record_of(visit: Visit, causes: tuple[Cause, ...]) -> Record:
     verdict, writes = visit.verdict, visit.writes
-    outcome = "Skipped" if visit.is_void else as_reason(verdict.reason)
+    outcome = "Skipped" if visit.is_void else verdict.reason if verdict.ready else as_reason(verdict.reason)
     outcome += f" ({type(verdict.bug).__name__})" if verdict.bug else ""
     timer = visit.work.name if isinstance(visit, SideVisit) else ""
     return Record(causes, outcome, writes.sent, writes.more_sent, timer, verdict.outcome == "error")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from standfast.client.address import Key
 from standfast.reconcile.brake import Target
 from standfast.reconcile.why.records import Cause, Record
 
@@ -44,7 +45,7 @@ class History:
 
     def __init__(self) -> None:
         self._recent: OrderedDict[Target, Recent] = OrderedDict()
-        self._quiet: dict[Target, Kept] = {}
+        self._quiet: dict[tuple[str, Key], Kept] = {}  # by resource, which is quicker to hash than a kind
         self._quiet_records = {
             each: _encode(Record((Cause(each),), "Reconciled")) for each in ("start", "resync")
         }
@@ -52,19 +53,19 @@ class History:
 
     def add_quiet(self, target: Target, reason: str, began: float, seconds: float) -> None:
         """A pass at the start or a resync, which succeeded and wrote nothing."""
-        packed = self._quiet_records[reason]
-        if (last := self._quiet.get(target)) and last.packed is packed:
+        packed, place = self._quiet_records[reason], (target[0].resource, target[1])
+        if (last := self._quiet.get(place)) and last.packed is packed:
             last.began, last.seconds, last.times = began, seconds, last.times + 1
-        elif target in self._recent:
+        elif self._recent and target in self._recent:
             self._keep(target, Kept(began, seconds, 1, packed))
         elif last or len(self._quiet) < _MOST_QUIET:
-            self._quiet[target] = Kept(began, seconds, 1, packed)
+            self._quiet[place] = Kept(began, seconds, 1, packed)
 
     def add(self, target: Target, record: Record, began: float, seconds: float) -> None:
         if (recent := self._recent.get(target)) is None:
             recent = self._recent[target] = Recent(began, [])
             self._size += 2 * _OVERHEAD + len(target[1].name)
-            if quiet := self._quiet.pop(target, None):
+            if quiet := self._quiet.pop((target[0].resource, target[1]), None):
                 self._keep(target, quiet)
         elif began > recent.since + _WINDOW:
             recent.since, recent.passes, recent.writes = began, 0, 0
@@ -74,14 +75,14 @@ class History:
         self._keep(target, Kept(began, seconds, 1, _encode(record)))
 
     def forget_quiet(self, target: Target) -> None:
-        self._quiet.pop(target, None)
+        self._quiet.pop((target[0].resource, target[1]), None)
 
     def passes_of(self, target: Target) -> list[Kept]:
         """Oldest first."""
         return (
             recent.kept
             if (recent := self._recent.get(target))
-            else list(filter(None, [self._quiet.get(target)]))
+            else list(filter(None, [self._quiet.get((target[0].resource, target[1]))]))
         )
 
     def recent(self) -> Iterator[tuple[Target, Recent]]:

@@ -8,17 +8,18 @@ import msgspec
 
 from standfast.client.address import Key
 from standfast.client.errors import ApiError
-from standfast.client.http.request import APPLY_PATCH, Request
+from standfast.client.http.request import APPLY_PATCH, MERGE_PATCH, Request
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json, parse
 from standfast.reconcile.brake import MOST_CAUSES, Change, Target
-from standfast.reconcile.fields import ABSENT, Path, changed_paths, owners_of, show_paths, value_at
+from standfast.reconcile.fields import ABSENT, Path, changed_paths, owners_of, show_path, value_at
 
 log = logging.getLogger("standfast.reconcile")
 
 MOST_WRITES = 10
 _MOST_PATHS = 8
 _LONGEST_PATH = 120
+_DEEPEST_PATH = 20
 _LONGEST_NAME = 380  # with the kind and the namespace
 _NOT_CONTENT = ("apiVersion", "kind", "metadata")
 _NOTES = ("labels", "annotations", "finalizers", "ownerReferences", "deletionTimestamp")
@@ -89,12 +90,31 @@ def write_of(
     if isinstance(end, ApiError):
         return Write(verb, name, subresource, error=type(end).__name__)
     paths: list[Path] = []
-    if before and verb in ("apply", "patch", "update") and subresource in ("", "status"):
+    if is_own_account(subresource, request):
+        paths = list(
+            itertools.islice(
+                _leaves(parse(request.body or b"{}").get("status"), ("status",)), _MOST_PATHS + 1
+            )
+        )
+    elif before and verb in ("apply", "patch", "update") and subresource in ("", "status"):
         try:
             paths = _differing(before, end)
         except Exception as error:  # no write may fail for its record
             log.debug("Cannot tell what was written to %s: %s", name, type(error).__name__)
     return Write(verb, name, subresource, shown(paths))
+
+
+def is_own_account(subresource: str, request: Request) -> bool:
+    """A merge patch of the status names just what differs, so the most common write needs no comparing."""
+    return subresource == "status" and request.content_type == MERGE_PATCH
+
+
+def _leaves(patch: object, path: Path) -> Iterator[Path]:
+    if isinstance(patch, dict) and patch and len(path) < _DEEPEST_PATH:
+        for name, each in patch.items():
+            yield from _leaves(each, (*path, name))
+    else:
+        yield path
 
 
 def _cause(change: Change, us: str) -> Cause:
@@ -156,7 +176,7 @@ def _differing(old: bytes, new: bytes) -> list[Path]:
 
 
 def shown(paths: list[Path]) -> tuple[str, ...]:
-    texts = tuple(show_paths([each])[:_LONGEST_PATH] for each in paths[:_MOST_PATHS])
+    texts = tuple([show_path(each)[:_LONGEST_PATH] for each in paths[:_MOST_PATHS]])
     return (*texts, "...") if len(paths) > _MOST_PATHS else texts
 
 
