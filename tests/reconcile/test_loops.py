@@ -264,5 +264,5 @@ async def test_an_error_whose_text_varies_is_written_once(client, run, operator,
         assert len(await writes.take()) == 1
         error[0] = OSError
         shown = await once(client, Widget, "one", lambda obj: "OSError" in ready_of(obj).message)
-        monkeypatch.setattr("standfast.reconcile.passes._SAME_FAILURE", 0)
+        monkeypatch.setattr("standfast.reconcile.visit._SAME_FAILURE", 0)
         await once(client, Widget, "one", lambda obj: ready_of(obj).message != ready_of(shown).message)

@@ -27,7 +27,7 @@ from standfast.reconcile.queue import Result, WorkQueue
 from standfast.reconcile.sources import sources_for
 from standfast.reconcile.user_code import TimeLimit, is_being_cancelled
 from standfast.reconcile.visit import Visit
-from standfast.reconcile.why.explaining import run_explained
+from standfast.reconcile.why.explaining import remember, run_told
 from standfast.reconcile.workers import Workers
 from standfast.support.logs import ObjectLog
 
@@ -125,7 +125,7 @@ class Controller:
     def _on_change(self, key: Key, change: Change) -> None:
         if writes := self._running.get(key):
             writes.heard(change)  # it may be the pass's own doing, which only its end can tell
-            if change.new and change.target == (self.declared.kind, key):
+            if change.new and not change.is_to_child and change.target == (self.declared.kind, key):
                 writes.pause = pause_in(change.new.raw)
         elif change.target == (self.declared.kind, key) or (
             self.primaries.covers(key.namespace) and self.primaries.get(key)
@@ -180,9 +180,18 @@ class Controller:
         try:
             if visit:
                 current_writes.set(visit.writes)
-                result = await (
-                    self._run(visit, key) if isinstance(visit, Pass) else run_explained(visit, key, "timer")
-                )
+                is_pass, began = workers is self._for_passes, self._loop.time()
+                reason = self._queue.reason(key) if is_pass else "timer"
+                if is_pass:
+                    visit.writes.causes = self.brake.begin_pass(key)
+                    if loop := self.brake.to_report(key, visit.writes.causes):
+                        await report_loop(
+                            self.tenure, self.declared.kind, key, visit.memory.uid, loop, self.log(key)
+                        )
+                result = await run_told(visit, key, reason)
+                remember(visit, key, reason, began, seconds := self._loop.time() - began)
+                if is_pass:
+                    self._count(visit, key, result, seconds)
         finally:
             workers.busy -= 1
             self.metrics.active = self._for_passes.busy
@@ -194,21 +203,14 @@ class Controller:
             await threads.ended()
         return result
 
-    async def _run(self, one_pass: Pass, key: Key) -> Result:
-        writes = one_pass.writes
-        began, writes.causes = self._loop.time(), self.brake.begin_pass(key)
-        reason = self._queue.reason(key)
-        if loop := self.brake.to_report(key, writes.causes):
-            await report_loop(self.tenure, self.declared.kind, key, one_pass.memory.uid, loop, self.log(key))
-        result = await run_explained(one_pass, key, reason)
-        self.metrics.count(one_pass.verdict, result, self._loop.time() - began)
+    def _count(self, one_pass: Visit, key: Key, result: Result, seconds: float) -> None:
+        self.metrics.count(one_pass.verdict, result, seconds)
         if one_pass.verdict.is_paused:
             self.metrics.paused.add(key)
         elif self.metrics.paused:
             self.metrics.paused.discard(key)
         if one_pass.memory:
             self._memories[key] = one_pass.memory
-        return result
 
     async def _outwait(self, key: Key, visit: Visit) -> None:
         """It no longer takes up a worker, but the object gets no pass beside it, and the term no end."""

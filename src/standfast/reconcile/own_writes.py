@@ -1,15 +1,15 @@
 """Which of the changes that come during a pass are its own doing. No I/O."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextvars import ContextVar
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
 from standfast.kinds.base.kind import Kind
 from standfast.reconcile.brake import Change, Target
 from standfast.reconcile.outcomes import Paused
-from standfast.reconcile.why.records import MOST_WRITES, Write
+from standfast.reconcile.why.records import MOST_WRITES, Write, write_of
 
 current_writes: ContextVar["OwnWrites | None"] = ContextVar("current_writes", default=None)
 
@@ -60,9 +60,10 @@ class OwnWrites:
         self.refusal = self.refusal or Paused(text)
         raise Paused(self.refusal.message)
 
-    def note_sent(self, write: Callable[[], Write]) -> None:
+    def note_sent(self, *write: Any) -> None:
+        """Takes what `write_of` does."""
         if len(self.sent) < MOST_WRITES:
-            self.sent += (write(),)
+            self.sent += (write_of(*write),)
         else:
             self.more_sent += 1
 

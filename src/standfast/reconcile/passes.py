@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Coroutine
 from typing import Any
 
 from standfast.client.events import Notice
 from standfast.kinds.base.resource import Resource, kind_of
 from standfast.kinds.base.wire import parse, plain
+from standfast.reconcile.cluster import Observer
 from standfast.reconcile.declaration import Handler, check_version
 from standfast.reconcile.outcomes import RECONCILED, Paused, Verdict, Waiting
 from standfast.reconcile.pause import pause_in
@@ -42,9 +44,11 @@ class Pass(Visit):
         # An object that no longer matches stays in the cache only to be finalized.
         return self.declared.selects(primary.raw, primary.meta.labels)
 
-    async def _handle(self) -> Verdict:
-        if not (observer := self.tenure.cluster.observer):
-            return await super()._handle()
+    def _handle(self) -> Coroutine[Any, Any, Verdict]:
+        observer = self.tenure.cluster.observer
+        return self._observed(observer) if observer else super()._handle()
+
+    async def _observed(self, observer: Observer) -> Verdict:
         meta, verdict = self.primary.meta, None
         observer.handler_began(self.declared.kind, meta)
         try:

@@ -119,7 +119,8 @@ class WorkQueue(Generic[K]):
             return None
         key, since = lane.popitem(last=False)
         self._running[key] = _Running(now, now - since, self._reason_to_wait(key, lane is self._changed))
-        self._reasons.pop(key, None)
+        if self._reasons:
+            self._reasons.pop(key, None)
         return key
 
     def put_back(self, key: K) -> None:

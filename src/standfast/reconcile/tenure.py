@@ -11,7 +11,7 @@ from standfast.client.address import Key
 from standfast.client.api import Api, Written
 from standfast.client.errors import ApiError, NotFound
 from standfast.client.events import EventRecorder
-from standfast.client.http.request import Request
+from standfast.client.http.request import MERGE_PATCH, Request
 from standfast.kinds.base.kind import Kind
 from standfast.leadership.stop import Stop
 from standfast.leadership.term import Term, Threads, current_threads
@@ -23,7 +23,6 @@ from standfast.reconcile.made_by import MarkingApi
 from standfast.reconcile.outcomes import verdict_on
 from standfast.reconcile.own_writes import current_writes
 from standfast.reconcile.user_code import call_in_own_task, is_being_cancelled
-from standfast.reconcile.why.records import is_own_account, write_of
 from standfast.support.backoff import backoff
 from standfast.support.logs import ObjectLog
 from standfast.support.signatures import signature_of
@@ -153,11 +152,11 @@ class Tenure:
             return None
         writes.check_pause((kind, key), subresource)
         read, before = writes.last_read, None
-        if not is_own_account(subresource, request):
+        if request.content_type != MERGE_PATCH or not subresource:  # or the request itself tells the paths
             before = self.cluster.cache.peek(kind, key) or (
                 read[1] if read and read[0] == (kind, key) else None
             )
-        return lambda end: writes.note_sent(lambda: write_of(kind, key, subresource, request, before, end))
+        return functools.partial(writes.note_sent, kind, key, subresource, request, before)
 
     def _after_write(self, written: Written) -> None:
         meta = self.cluster.cache.record(written)

@@ -155,7 +155,7 @@ def _slowed(loop: Loop, records: list[Record], us: str) -> WriteLoop:
     (kind, written), paths = next(iter(loop.written.items()))
     name = f"{kind.name} {written}"
     causes = [cause for each in reversed(records) for cause in each.causes if cause.object == name]
-    others = next(
-        (cause.managers for cause in causes if cause.managers not in ((), (us,))), ("another writer",)
-    )
-    return WriteLoop(name, shown(list(paths)), (us,) if loop.is_own else (us, *others), loop.rounds)
+    # In a quick fight, the brake may take a round for our own.
+    unnamed = () if loop.is_own else ("another writer",)
+    others = next((cause.managers for cause in causes if cause.managers not in ((), (us,))), unnamed)
+    return WriteLoop(name, shown(list(paths)), (us, *others), loop.rounds)

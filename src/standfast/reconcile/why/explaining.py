@@ -1,6 +1,7 @@
 """Runs a pass or a timer, and leaves its cause in the history, the debug log and the span."""
 
 import logging
+from collections.abc import Awaitable
 
 from standfast.client.address import Key
 from standfast.reconcile.outcomes import RECONCILED
@@ -10,25 +11,28 @@ from standfast.reconcile.why.records import Cause, Record, causes_of
 from standfast.support import tracing
 from standfast.support.redaction import as_reason
 
-_ROUTINE = {each: (Cause(each),) for each in ("start", "resync")}
+
+def run_told(visit: Visit, key: Key, reason: str) -> Awaitable[Result]:
+    """With its cause in the debug log and on its span, where those are on. `reason` is the queue's."""
+    is_logged, is_traced = visit.log.logger.isEnabledFor(logging.DEBUG), tracing.is_on()
+    if not (is_logged or is_traced):
+        return visit.run()
+    causes = _causes(visit, key, reason)
+    visit.log.debug("Woken by %s.", cause := _in_words(causes), extra={"cause": cause})
+    return _traced(visit, key, causes) if is_traced else visit.run()
 
 
-async def run_explained(visit: Visit, key: Key, reason: str) -> Result:
-    """`reason` is the queue's."""
-    tenure, writes, target = visit.tenure, visit.writes, (visit.declared.kind, key)
-    began, is_routine = tenure.loop.time(), reason in _ROUTINE and not writes.causes
-    causes = (
-        _ROUTINE[reason] if is_routine else causes_of(target, reason, writes.causes, tenure.api.field_manager)
-    )
-    if visit.log.logger.isEnabledFor(logging.DEBUG):
-        visit.log.debug("Woken by %s.", cause := _in_words(causes), extra={"cause": cause})
-    result = await (_traced(visit, key, causes) if tracing.is_on() else visit.run())
-    seconds = tenure.loop.time() - began
-    if is_routine and visit.verdict is RECONCILED and not (writes.sent or visit.is_void):
-        tenure.cluster.history.add_quiet(target, reason, began, seconds)
+def remember(visit: Visit, key: Key, reason: str, began: float, seconds: float) -> None:
+    history, writes, target = visit.tenure.cluster.history, visit.writes, (visit.declared.kind, key)
+    is_quiet = visit.verdict is RECONCILED and not (writes.causes or writes.sent or visit.is_void)
+    if is_quiet and reason in ("start", "resync"):
+        history.add_quiet(target, reason, began, seconds)
     else:
-        tenure.cluster.history.add(target, _record_of(visit, causes), began, seconds)
-    return result
+        history.add(target, _record_of(visit, _causes(visit, key, reason)), began, seconds)
+
+
+def _causes(visit: Visit, key: Key, reason: str) -> tuple[Cause, ...]:
+    return causes_of((visit.declared.kind, key), reason, visit.writes.causes, visit.tenure.api.field_manager)
 
 
 async def _traced(visit: Visit, key: Key, causes: tuple[Cause, ...]) -> Result:

@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import msgspec
 
@@ -19,7 +20,6 @@ log = logging.getLogger("standfast.reconcile")
 MOST_WRITES = 10
 _MOST_PATHS = 8
 _LONGEST_PATH = 120
-_DEEPEST_PATH = 20
 _LONGEST_NAME = 380  # with the kind and the namespace
 _NOT_CONTENT = ("apiVersion", "kind", "metadata")
 _NOTES = ("labels", "annotations", "finalizers", "ownerReferences", "deletionTimestamp")
@@ -84,37 +84,32 @@ def write_of(
     kind: Kind, key: Key, subresource: str, request: Request, before: bytes | None, end: bytes | ApiError
 ) -> Write:
     """`before` is the object as we knew it, if we did."""
-    verb, name = _VERBS[request.method], f"{kind.name} {key}".rstrip("/")[:_LONGEST_NAME]
+    verb, name = _VERBS[request.method], f"{kind.name} {key}"[:_LONGEST_NAME].rstrip("/")
     if request.content_type == APPLY_PATCH:
         verb = "create" if before is None and b'"resourceVersion":"1"' in (request.body or b"") else "apply"
-    if isinstance(end, ApiError):
+    if not isinstance(end, bytes):
         return Write(verb, name, subresource, error=type(end).__name__)
-    paths: list[Path] = []
-    if is_own_account(subresource, request):
-        paths = list(
-            itertools.islice(
-                _leaves(parse(request.body or b"{}").get("status"), ("status",)), _MOST_PATHS + 1
-            )
+    if subresource == "status" and request.content_type == MERGE_PATCH:
+        # It names just what differs, so the most common write needs no comparing.
+        return Write(
+            verb, name, subresource, _cut(_leaves(parse(request.body or b"{}").get("status"), "status"))
         )
-    elif before and verb in ("apply", "patch", "update") and subresource in ("", "status"):
-        try:
-            paths = _differing(before, end)
-        except Exception as error:  # no write may fail for its record
-            log.debug("Cannot tell what was written to %s: %s", name, type(error).__name__)
-    return Write(verb, name, subresource, shown(paths))
+    if not (before and verb in ("apply", "patch", "update") and subresource in ("", "status")):
+        return Write(verb, name, subresource)
+    try:
+        return Write(verb, name, subresource, shown(_differing(before, end)))
+    except Exception as error:  # no write may fail for its record
+        log.debug("Cannot tell what was written to %s: %s", name, type(error).__name__)
+        return Write(verb, name, subresource)
 
 
-def is_own_account(subresource: str, request: Request) -> bool:
-    """A merge patch of the status names just what differs, so the most common write needs no comparing."""
-    return subresource == "status" and request.content_type == MERGE_PATCH
-
-
-def _leaves(patch: object, path: Path) -> Iterator[Path]:
-    if isinstance(patch, dict) and patch and len(path) < _DEEPEST_PATH:
-        for name, each in patch.items():
-            yield from _leaves(each, (*path, name))
-    else:
-        yield path
+def _leaves(patch: Any, path: str) -> list[str]:
+    if type(patch) is not dict or not patch or len(path) > _LONGEST_PATH:
+        return [path[:_LONGEST_PATH]]
+    found = []
+    for name, each in patch.items():
+        found += _leaves(each, f"{path}.{name}") if type(each) is dict else [f"{path}.{name}"[:_LONGEST_PATH]]
+    return found
 
 
 def _cause(change: Change, us: str) -> Cause:
@@ -176,8 +171,11 @@ def _differing(old: bytes, new: bytes) -> list[Path]:
 
 
 def shown(paths: list[Path]) -> tuple[str, ...]:
-    texts = tuple([show_path(each)[:_LONGEST_PATH] for each in paths[:_MOST_PATHS]])
-    return (*texts, "...") if len(paths) > _MOST_PATHS else texts
+    return _cut([show_path(each)[:_LONGEST_PATH] for each in paths[: _MOST_PATHS + 1]])
+
+
+def _cut(texts: list[str]) -> tuple[str, ...]:
+    return (*texts[:_MOST_PATHS], "...") if len(texts) > _MOST_PATHS else tuple(texts)
 
 
 def _name(target: Target) -> str:
