@@ -19,13 +19,13 @@ SAMPLE = {
 
 
 @contextlib.asynccontextmanager
-async def drilling(folder, monkeypatch, *flags, defect=""):
+async def drilling(folder, monkeypatch, *flags, defect="", command=None, sample=SAMPLE, **options):
     """Gives a function from a drill and a defect to the outcome. All share the runs without faults."""
-    (folder / "objects.json").write_text(json.dumps({"kind": "List", "items": [crd_for(Widget), SAMPLE]}))
+    (folder / "objects.json").write_text(json.dumps({"kind": "List", "items": [crd_for(Widget), sample]}))
     (folder / "defect").write_text(defect)
     monkeypatch.setenv("DEFECT_FILE", str(folder / "defect"))
     monkeypatch.setenv("PYTHONPATH", f"{ROOT / 'src'}:{ROOT}")
-    command = [
+    command = command or [
         sys.executable,
         "-m",
         "standfast",
@@ -36,7 +36,7 @@ async def drilling(folder, monkeypatch, *flags, defect=""):
         *flags,
     ]
     async with Drills(
-        command, apply=[folder / "objects.json"], probes="127.0.0.1:{port}", quiet=0.5, timeout=20
+        command, apply=[folder / "objects.json"], probes="127.0.0.1:{port}", quiet=0.5, timeout=20, **options
     ) as drills:
 
         async def run(drill, defect):

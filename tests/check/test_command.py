@@ -27,7 +27,9 @@ def inputs(tmp_path):
 
 
 @pytest.mark.timeout(400)
-async def test_the_website_example_passes_without_the_users_cluster(fleet, proxy, inputs, tmp_path):
+async def test_the_website_example_passes_without_the_users_cluster(fleet, proxy, tmp_path):
+    (tmp_path / "all.yaml").write_text(manifests("examples/website.py", "--image=site:1").text)
+    inputs = ["--apply", tmp_path / "all.yaml", "--apply", SAMPLE, "--rbac"]
     # These two wait for a resync and a watch's deadline. The small operator, with shorter ones, passes them.
     drills = [name for name in Drills.names if name not in ("dropped-event", "silent-watch")]
     files = {form: tmp_path / f"report.{form}" for form in ("junit", "json", "html")}
@@ -38,8 +40,10 @@ async def test_the_website_example_passes_without_the_users_cluster(fleet, proxy
     )
     assert await check.ends(timeout=390) == 0
     verdicts = {each["drill"]: each["verdict"] for each in json.loads(files["json"].read_text())["drills"]}
-    assert verdicts == dict.fromkeys(drills, "passed") | {"stale-lock": "not applicable"}
-    assert ElementTree.parse(files["junit"]).getroot().get("skipped") == "1"
+    assert verdicts == dict.fromkeys(drills, "passed") | dict.fromkeys(
+        ("stale-lock", "stale", "upgrade"), "not applicable"
+    )
+    assert ElementTree.parse(files["junit"]).getroot().get("skipped") == "3"
     assert "takes the lock" in files["html"].read_text()
     assert ("ms after the release" in check.output, proxy.requests) == (True, [])
 
@@ -54,10 +58,85 @@ async def test_a_failure_exits_1_with_its_timeline_and_the_command_that_repeats_
     assert repeat[repeat.index("--only") :] == ["--only", "probes", "--", *map(str, RUN)]
 
 
-async def test_a_command_that_fails_at_once_is_quoted(fleet, inputs):
-    check = fleet.spawn("check", ["check", *inputs, "--", "sh", "-c", "echo no such flag; exit 3"])
+IDLER = """
+from standfast import Operator
+from standfast.kinds.core_v1 import ConfigMap, Secret
+operator = Operator("idler")
+
+@operator.reconcile(ConfigMap, labels={"sample": "yes"})
+async def handle(obj, ctx):
+    await ctx.client.patch(ConfigMap, obj.metadata.name, {"metadata": {"annotations": {"seen": "yes"}}})
+    await ctx.client.get(Secret, "login")
+"""
+
+
+async def test_warnings_expected_failures_and_missing_rights(fleet, tmp_path):
+    (tmp_path / "idler.py").write_text(
+        IDLER.replace('"idler"', '"idler", permissions={ConfigMap: ["patch"]}')
+    )
+    (tmp_path / "all.yaml").write_text(manifests(tmp_path / "idler.py", "--image=idler:1").text)
+    sample = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": "one", "labels": {"sample": "yes"}},
+    }
+    (tmp_path / "sample.json").write_text(json.dumps(sample))
+    skipped = ",".join(set(Drills.names) - {"works", "rbac", "recreate"})
+    flags = ["--apply", tmp_path / "all.yaml", "--apply", tmp_path / "sample.json", "--rbac", "--quiet=500ms"]
+    flags += [
+        "--skip",
+        skipped,
+        "--expect-failure=rbac,recreate",
+        "--jobs=1",
+        f"--junit={tmp_path}/junit.xml",
+    ]
+    check = fleet.spawn("check", ["check", *flags, "--", *RUN[:4], tmp_path / "idler.py", *TIMING])
+    assert await check.ends(timeout=120) == 0
+    assert "works ... warned (0 s). Even without faults, it makes nothing but annotations" in check.output
+    assert "lacks rights. Refused: get secrets in namespace default." in check.output
+    assert "Take recreate out of --expect-failure." in check.output
+    assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("failures") == "0"
+
+
+async def test_webhooks_are_called(fleet, tmp_path):
+    example = ROOT / "examples" / "webhooks.py"
+    (tmp_path / "all.yaml").write_text(manifests(example, "--image=volumes:1").text)
+    flags = [
+        "--apply",
+        tmp_path / "all.yaml",
+        "--apply",
+        example.with_suffix(".yaml"),
+        "--rbac",
+        "--quiet=500ms",
+    ]
+    flags += [
+        "--only=recreate",
+        f"--json={tmp_path}/report.json",
+        "--assert=kubectl get volumes -o yaml | grep /creator",
+    ]
+    serving = ["--webhook-listen=127.0.0.1:{webhook_port}", "--webhook-certs={webhook_certs}"]
+    check = fleet.spawn("check", ["check", *flags, "--", *RUN[:4], example, *TIMING, *serving])
+    assert await check.ends(timeout=120) == 0
+
+
+async def test_a_command_that_fails_at_once_is_quoted_and_still_gives_a_report(fleet, inputs, tmp_path):
+    check = fleet.spawn(
+        "check",
+        [
+            "check",
+            *inputs,
+            "--jobs=1",
+            f"--json={tmp_path}/report.json",
+            "--",
+            "sh",
+            "-c",
+            "echo no such flag; exit 3",
+        ],
+    )
     assert await check.ends(timeout=60) == 1
     assert "exited with status 3:\nno such flag" in check.output
+    (only,) = json.loads((tmp_path / "report.json").read_text())["drills"]
+    assert (only["drill"], only["verdict"], only["log"]) == ("works", "failed", "replica-1:\nno such flag")
 
 
 @pytest.mark.parametrize(
@@ -68,6 +147,16 @@ async def test_a_command_that_fails_at_once_is_quoted(fleet, inputs):
         (["--apply", "absent.yaml", "--", "true"], "Cannot read absent.yaml"),
         (["--apply", ROOT / "examples/machine-config/crds", "--", "true"], "Add a sample object"),
         (["--apply", SAMPLE, "--only", "sigterms", "--", "true"], "no drill called 'sigterms'"),
+        (["--apply", SAMPLE, "--skip", "edits", "--", "true"], "no drill called 'edits'"),
+        (["--apply", SAMPLE, "--only=edit", "--skip=edit", "--", "true"], "leaves no drill"),
+        (["--apply", SAMPLE, "--rbac", "--", "true"], "they have 0"),
+        (
+            ["--apply", SAMPLE, "--edit", ROOT / "examples/etcd.yaml", "--", "true"],
+            "must hold edited samples",
+        ),
+        (["--apply", SAMPLE, "--from", "'old", "--", "true"], "Check its quotes"),
+        (["--apply", SAMPLE, "--from-apply", SAMPLE, "--", "true"], "old version's command"),
+        (["--apply", SAMPLE, "--jobs=0", "--", "true"], "jobs must be 1 or more"),
         (["--apply", SAMPLE, "--probes", "example.com:80", "--", "true"], "127.0.0.1:{port}"),
         (["--apply", SAMPLE, "--html", "/absent/report.html", "--", "true"], "Cannot write"),
         (["--apply", SAMPLE, "--html", "report", "--json", "./report", "--", "true"], "the same file"),
@@ -81,7 +170,16 @@ def test_bad_input_is_refused_before_anything_starts(capsys, arguments, said):
 def test_an_operators_text_stays_text_in_every_report():
     text = "<script>\x1b[2J&"
     outcomes = [
-        Outcome("idle", "no writes", "failed", text, 1.0, [TimelineEntry(0.0, "replica-1", text, True)])
+        Outcome(
+            "idle",
+            "no writes",
+            "failed",
+            text,
+            1.0,
+            [TimelineEntry(0.0, "replica-1", text, True)],
+            [text],
+            text,
+        )
     ]
     assert b"<script>" not in reports.as_html(outcomes, lambda _: text)
     assert "\x1b" not in reports.as_text(outcomes, str)

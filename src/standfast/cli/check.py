@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import contextlib
 import os
 import shlex
 import signal
@@ -15,13 +16,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from standfast.cli import options as flags
-from standfast.support.errors import StandfastError, UsageError
+from standfast.support.errors import StandfastError, UsageError, require_extra
+from standfast.support.logs import one_line
 from standfast.support.process import SIGNALS
+from standfast.support.waiting import running
 
 if TYPE_CHECKING:
     from standfast.testing import Drills, Outcome
 
-_DEFAULTS = {"timeout": "90s", "quiet": "2s", "most_kills": 20, "probes": ""}
+_DEFAULTS = {"timeout": "90s", "quiet": "2s", "most_kills": 20, "probes": "", "from": None, "assert": ""}
+_MOST_JOBS = 4
+_SLOWEST_FIRST = ("works", "dropped-event", "silent-watch", "edit", "upgrade", "sigkill", "delete")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +35,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--only", metavar="DRILL", action="append", default=[], help="may repeat (default: all)"
+    )
+    parser.add_argument("--skip", metavar="DRILL", action="append", default=[], help="may repeat")
+    parser.add_argument(
+        "--expect-failure",
+        metavar="DRILL",
+        action="append",
+        default=[],
+        help="its failure does not count; may repeat",
+    )
+    parser.add_argument(
+        "--edit", metavar="FILE", action="append", default=[], help="the samples after an edit; may repeat"
+    )
+    parser.add_argument("--from", metavar="'COMMAND'", help="the old version, for the upgrade drill")
+    parser.add_argument(
+        "--from-apply",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="its CRDs and samples, if they differ",
+    )
+    parser.add_argument(
+        "--assert", metavar="'COMMAND'", help="a shell command that must pass in each end state"
+    )
+    parser.add_argument("--rbac", action="store_true", help="run as the ServiceAccount in the --apply files")
+    parser.add_argument("--node", action="store_true", help="also run Pods, as processes of this machine")
+    parser.add_argument(
+        "--jobs", metavar="COUNT", type=int, help="drills side by side (default: a core each, up to 4)"
     )
     parser.add_argument("--seed", type=int, default=0, help="for the choices that drills make (default: 0)")
     parser.add_argument("--probes", metavar="ADDRESS", help="where /readyz is, as in 127.0.0.1:{port}")
@@ -46,13 +78,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    require_extra("cluster", "rich")
     from standfast.testing import Drills
     from standfast.testing.drills import reports
-    from standfast.testing.drills.runner import check_names
+    from standfast.testing.drills.runner import NoEndState, check_names
 
     program = options.program[1:] if options.program[:1] == ["--"] else options.program
-    names = [name.strip() for given in options.only for name in given.split(",")] or list(Drills.names)
-    check_names(names)
+    only, skipped, expected = (
+        [name.strip() for given in flag for name in given.split(",")]
+        for flag in (options.only, options.skip, options.expect_failure)
+    )
+    check_names([*only, *skipped, *expected])
+    if not (names := [name for name in dict.fromkeys(only or Drills.names) if name not in skipped]):
+        raise UsageError("--skip leaves no drill to run.")
     asked = [
         (options.junit, reports.as_junit),
         (options.json, reports.as_json),
@@ -73,40 +111,88 @@ def run(options: argparse.Namespace) -> int:
         quiet=flags.duration(options, "quiet"),
         most_kills=options.most_kills,
         controller_manager=options.controller_manager,
+        edit=options.edit,
+        from_command=_words(getattr(options, "from")),
+        from_apply=options.from_apply,
+        assertion=getattr(options, "assert"),
+        rbac=options.rbac,
+        node=options.node,
+        jobs=min(os.cpu_count() or 1, _MOST_JOBS, len(names)) if options.jobs is None else options.jobs,
     )
-    try:
-        outcomes = asyncio.run(_run_all(drills, names))
-    except (KeyboardInterrupt, asyncio.CancelledError):
-        raise StandfastError("Stopped before the drills were done.") from None  # which is no pass
 
     def repeat(drill: str) -> str:
         return shlex.join(["standfast", "check", *_flags_of(options), "--only", drill, "--", *program])
 
+    has_run = True
+    try:
+        outcomes = asyncio.run(_run_all(drills, names, strict=bool(only)))
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        raise StandfastError("Stopped before the drills were done.") from None  # which is no pass
+    except NoEndState as error:
+        print(f"standfast: {error}", file=sys.stderr)
+        outcomes, expected, has_run = [error.outcome], [], False
     for path, write in writers:
-        path.write_bytes(write(outcomes, repeat))
-    print(reports.as_text(outcomes, repeat))
-    return int(any(each.verdict == "failed" for each in outcomes))
+        path.write_bytes(write(outcomes, repeat, expected))
+    print(reports.as_text(outcomes, repeat, expected))
+    return int(not has_run or any(map(reports.Report(outcomes, repeat, expected).is_red, outcomes)))
 
 
-async def _run_all(drills: Drills, names: list[str]) -> list[Outcome]:
-    outcomes = []
+async def _run_all(drills: Drills, names: list[str], *, strict: bool) -> list[Outcome]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
     if task := asyncio.current_task():
         SIGNALS.handle([signal.SIGTERM], lambda _: task.get_loop().call_soon_threadsafe(task.cancel))
-    print("Starting a local control plane, and running the operator without faults ...", file=sys.stderr)
-    async with drills:
-        print(drills.baseline, file=sys.stderr)
-        for number, name in enumerate(names, 1):
-            print(f"[{number}/{len(names)}] {name} ... ", end="", file=sys.stderr, flush=True)
-            outcomes.append(outcome := await drills.run(name))
-            print(f"{outcome.verdict} ({outcome.seconds:.0f} s)", file=sys.stderr)
-    return outcomes
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
+    outcomes, under_way = dict[str, "Outcome"](), list[str]()
+    waiting = iter(sorted(names, key=lambda name: (*_SLOWEST_FIRST, name).index(name)))
+
+    async def work_through() -> None:
+        for name in waiting:
+            under_way.append(name)
+            progress.update(bar, description=", ".join(under_way))
+            outcome = outcomes[name] = await drills.run(name, strict=strict)
+            under_way.remove(name)
+            progress.advance(bar)
+            plainly = (
+                f". {one_line(outcome.detail)}" if name == "works" and outcome.verdict != "passed" else ""
+            )
+            count = f"[{len(outcomes)}/{len(names)}]"
+            console.print(f"{count} {name} ... {outcome.verdict} ({outcome.seconds:.0f} s){plainly}")
+
+    console.print("Starting a local control plane, and running the operator without faults ...")
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("without faults", total=len(names))
+        async with drills, contextlib.AsyncExitStack() as stack:
+            console.print(drills.baseline)
+            lanes = [await stack.enter_async_context(running(work_through())) for _ in range(drills.jobs)]
+            await asyncio.wait(lanes, return_when=asyncio.FIRST_EXCEPTION)
+    return [outcomes[name] for name in names]
+
+
+def _words(command: str | None) -> list[str] | None:
+    try:
+        return None if command is None else shlex.split(command)
+    except ValueError as error:
+        raise UsageError(f"--from cannot be read as a command: {error}. Check its quotes.") from None
 
 
 def _flags_of(options: argparse.Namespace) -> list[str]:
-    changed = [
-        f"--{name.replace('_', '-')}={value}"
-        for name in _DEFAULTS
-        if (value := getattr(options, name)) != _DEFAULTS[name]
+    def flag(name: str) -> str:
+        return f"--{name.replace('_', '-')}"
+
+    return [
+        *(
+            f"{flag(name)}={path}"
+            for name in ("apply", "edit", "from_apply")
+            for path in getattr(options, name)
+        ),
+        *(
+            f"{flag(name)}={value}"
+            for name in _DEFAULTS
+            if (value := getattr(options, name)) != _DEFAULTS[name]
+        ),
+        *(flag(name) for name in ("controller_manager", "rbac", "node") if getattr(options, name)),
+        f"--seed={options.seed}",
     ]
-    manager = ["--controller-manager"] if options.controller_manager else []
-    return [*(f"--apply={path}" for path in options.apply), *changed, *manager, f"--seed={options.seed}"]

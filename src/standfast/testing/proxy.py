@@ -53,6 +53,8 @@ class Exchange:
     body: bytes = field(default=b"", repr=False)
     answer: Json | None = field(default=None, repr=False)
     """For a write that was stored."""
+    takes_any_age: bool = field(default=False, repr=False)
+    """A list that a server may answer from a cache that lags."""
 
     @classmethod
     def of(cls, method: str, path: str, query: Mapping[str, str], body: bytes, now: float) -> "Exchange":
@@ -66,7 +68,8 @@ class Exchange:
             "dryRun" in query or parts["resource"].endswith("reviews") or parts["subresource"] == "token"
         )
         is_write = method in _WRITES and not stores_nothing
-        return cls(now, verb, path, is_write=is_write, body=body, **parts)
+        is_lenient = verb == "list" and query.get("resourceVersion") == "0"
+        return cls(now, verb, path, is_write=is_write, body=body, takes_any_age=is_lenient, **parts)
 
     def __str__(self) -> str:
         what = "/".join(filter(None, (self.resource, self.subresource))) or self.path
@@ -107,6 +110,7 @@ class FaultProxy:
         self.exchanges: list[Exchange] = []
         self.on_request: Callable[[web.Request, Forward], Awaitable[web.StreamResponse]] | None = None
         self.on_event: Callable[[web.Request, Json], Awaitable[Json | None]] | None = None
+        self._user = ""  # whom it acts as, if not as the administrator
         self._plane = plane
         self._token = secrets.token_hex(24)
         self._open: dict[Exchange, web.Request] = {}
@@ -147,6 +151,10 @@ class FaultProxy:
         if self._writes:
             await asyncio.wait(self._writes, timeout=_TIME_TO_LAND)
         await self._upstream.close()  # which ends any that are left
+
+    def act_as(self, user: str) -> None:
+        """From now on, requests have that user's rights, and not an administrator's."""
+        self._user = user
 
     def silence_watches(self) -> None:
         """Those that are open never send another byte, nor end. New ones work."""
@@ -237,6 +245,8 @@ class FaultProxy:
             return web.Response(body=msgspec.json.encode(event) + b"\n", content_type="application/json")
         headers = _passed_on(request.headers)
         headers["Authorization"] = f"Bearer {self._plane.token}"
+        if self._user:
+            headers["Impersonate-User"] = self._user
         is_read_here = exchange.is_write or exchange.verb == "watch" or self.on_request is not None
         if is_read_here:
             _ask_for_json(headers)

@@ -4,38 +4,41 @@ import asyncio
 import base64
 import collections
 import contextlib
+import functools
 import itertools
 import random
+from collections.abc import Awaitable, Callable
 
 import msgspec
 from aiohttp import web
 
 from standfast.kinds.base.wire import Json, parse
 from standfast.support import clock
-from standfast.testing.drills.end_state import Expectation
-from standfast.testing.drills.inputs import Failed, NotApplicable
+from standfast.support.errors import UsageError
+from standfast.testing.drills.end_state import Run
+from standfast.testing.drills.inputs import Failed, Inputs, NotApplicable
 from standfast.testing.drills.objects import Address, is_work
-from standfast.testing.drills.trial import Trial
+from standfast.testing.drills.replica import Replica
+from standfast.testing.drills.trial import Trial, Trials
 from standfast.testing.proxy import Forward, resumes
 
 _MOST_CHILDREN = 5
 _EDIT = "edited-by-hand"
 
 
-async def run_undisturbed(trial: Trial) -> list[Json]:
-    """The end state. It also notes the lock, the number of writes and the pauses between them."""
+async def run_undisturbed(trial: Trial) -> Run:
+    """It also notes the lock, the number of writes and the pauses between them."""
     setup, leader = trial.setup, await trial.start_leader()
     began = clock.now()
     await trial.apply_samples()
-    await trial.until(lambda: trial.work_of(since=began), "The operator wrote nothing for the samples")
-    state, since = await trial.state(), clock.now()
-    while clock.now() < since + setup.quiet:
-        await asyncio.sleep(0.1)
-        last, state = state, await trial.state()
-        if changes := Expectation.learned_from(last, last).differences(state):
-            since = clock.now()
-            if since > began + setup.inputs.timeout:
-                raise Failed(f"It never settles, even without faults: {changes[0]}.")
+    given = {each["metadata"]["uid"]: each for each in trial.applied}
+    await trial.until(
+        # Until its answer is there, the taking of the lock looks like work too.
+        lambda: any(each.answer or each.status >= 400 for each in trial.work_of(since=began)),
+        "The operator wrote nothing for the samples",
+    )
+    run = await trial.settles()
+    since = trial.changed_at
     stored = [each.at for each in trial.work_of(since=began) if each.answer and each.at <= since]
     if not stored:
         refused = trial.work_of(since=began)[0]
@@ -48,30 +51,82 @@ async def run_undisturbed(trial: Trial) -> list[Json]:
     for each in leader.proxy.exchanges:
         if trial.lock and each.answer and trial.lock.is_held_by(each):
             setup.lease_seconds = each.answer.get("spec", {}).get("leaseDurationSeconds", 0)
-    return state
+    setup.takes_any_age = any(each.takes_any_age for each in leader.proxy.exchanges)
+    ends = {each["metadata"]["uid"]: each for each in run.end}
+    served = {each["metadata"]["uid"] for each in run.history}
+    served |= {owner["uid"] for each in run.end for owner in each["metadata"].get("ownerReferences", ())}
+    places = {place: ends[uid] for place, uid in enumerate(given) if uid in ends}
+    setup.subjects = {
+        place: each for place, each in places.items() if each["metadata"]["uid"] in served
+    } or places
+    setup.does_anything = any(
+        each.verb == "delete"
+        or _content(each.answer) != _content(given.get(each.answer["metadata"].get("uid"), {}))
+        for each in trial.work_of(since=began)
+        if each.answer and "metadata" in each.answer
+    )
+    await trial.check_assertion()
+    return run
 
 
-async def kill_after(trial: Trial, count: int) -> None:
-    leader = await trial.start_leader()
+def _content(obj: Json) -> Json:
+    """All but what any framework writes for itself."""
+    status = (
+        {name: each for name, each in (obj.get("status") or {}).items() if name != "kopf"}
+        if isinstance(obj.get("status"), dict)
+        else {}
+    )
+    return obj | {"metadata": obj.get("metadata", {}).get("labels"), "status": status}
+
+
+def some_of(writes: int, inputs: Inputs) -> list[int]:
+    """The writes to kill it after."""
+    return sorted(random.Random(inputs.seed).sample(range(1, writes + 1), min(writes, inputs.most_kills)))
+
+
+async def sigkill(trials: Trials) -> str:
+    writes = trials.setup.writes
+    counts = some_of(writes, trials.setup.inputs)
+    for count in counts:
+        try:
+            async with trials.new() as trial:
+                await kill_at_write(trial, await trial.start_leader(), count, trial.apply_samples)
+                await trial.converges()
+        except Failed as failure:
+            raise failure.during(f"Killed after write {count} of {writes}") from None
+    return f"Killed after each of {len(counts)} write(s), out of {writes}."
+
+
+async def kill_at_write(
+    trial: Trial, leader: Replica | None, count: int, act: Callable[[], Awaitable[object]]
+) -> None:
+    """Kills the leader, or a new one, at that write from now on. Returns once its successor leads."""
     stored = 0
 
-    async def on_request(request: web.Request, forward: Forward) -> web.StreamResponse:
+    async def on_request(replica: Replica, request: web.Request, forward: Forward) -> web.StreamResponse:
         nonlocal stored
-        exchange, response = leader.proxy.exchange_of(request), await forward()
+        exchange, response = replica.proxy.exchange_of(request), await forward()
         stored += exchange.answer is not None and is_work(exchange, trial.lock)
-        if stored == count and leader.is_wanted:
-            leader.kill()
+        if stored == count and replica.is_wanted:
+            replica.kill()
             trial.note(f"kills the leader after write {count}, before it hears the answer")
         return response
 
-    leader.proxy.on_request = on_request
-    await trial.apply_samples()
+    if leader:
+        leader.proxy.on_request = functools.partial(on_request, leader)
+    victim = leader or await trial.start_leader(on_request=on_request)
+    # With webhooks, the samples after the first may find nobody to call.
+    is_done = False
+    with contextlib.suppress(*([UsageError] if trial.setup.webhooks else [])):
+        await act()
+        is_done = True
     with contextlib.suppress(Failed):  # it may need fewer writes this time
-        await trial.until(lambda: not leader.is_wanted, "", 3 * trial.setup.quiet + 2)
-    leader.kill()
+        await trial.until(lambda: not victim.is_wanted, "", 3 * trial.setup.quiet + 2)
+    victim.kill()
     await trial.remove_lock()  # it is known to be dead, so nobody need wait for its lock to expire
     await trial.start_leader()
-    await trial.converges()
+    if not is_done:
+        await act()
 
 
 async def dropped_event(trial: Trial) -> str:
@@ -154,6 +209,7 @@ async def server_restart(trial: Trial) -> str:
 async def child_deleted(trial: Trial) -> str:
     slowest = 0.0
     children = await _children(trial, only_leaves=True)
+    trial.rotation = "any"
     for child in children:
         await trial.setup.objects.remove([child])
         trial.note(f"deletes {child.kind.plural} {child.key}")
@@ -175,9 +231,7 @@ async def child_edited(trial: Trial) -> str:
 
 
 async def idle(trial: Trial) -> str:
-    leader = await trial.start_leader()
-    await trial.apply_samples()
-    await trial.converges()
+    leader = await trial.start_converged()
     for is_restart in (False, True):
         since = clock.now()
         if is_restart:
@@ -199,9 +253,7 @@ def _converged(seconds: float) -> str:
 
 async def _children(trial: Trial, *, only_leaves: bool = False) -> list[Address]:
     """A seeded few. Deleting one that owns or holds others would need a garbage collector."""
-    await trial.start_leader()
-    await trial.apply_samples()
-    await trial.converges()
+    await trial.start_converged()
     owners = {
         owner["uid"] for each in await trial.state() for owner in each["metadata"].get("ownerReferences", ())
     }

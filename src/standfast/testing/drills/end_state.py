@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from standfast.kinds.base.wire import Json
+from standfast.testing.drills.random_values import RandomValues, Texts, text_at
 
 Fields = dict[str, object]
 State = dict[str, list[Fields]]  # by kind and name, which several have where it is generated
@@ -14,13 +15,27 @@ State = dict[str, list[Fields]]  # by kind and name, which several have where it
 _UNSTABLE_KEYS = {
     *("uid", "resourceVersion", "generation", "observedGeneration", "managedFields"),
     *("clusterIP", "clusterIPs", "nodePort", "healthCheckNodePort"),
+    "deployment.kubernetes.io/revision",
 }
+_HISTORY = [("status", "steps"), ("status", "timers")]  # standfast's own record of how an object got here
+_COMPLAINTS = {("Ready", "False"), ("Stalled", "True"), ("Failed", "True"), ("Degraded", "True")}
 _UNSTABLE_TEXT = re.compile(
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.\d]*(?:Z|[+-]\d\d:?\d\d)?"
     r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|replica-\d+"
 )
 _GENERATED = "*"
 _MOST_SHOWN = 4
+
+
+class Run(NamedTuple):
+    end: list[Json]
+    history: list[Json]  # all that the operator stored on the way
+
+
+def complaint_in(obj: Json) -> Json | None:
+    conditions = status.get("conditions") if isinstance(status := obj.get("status"), dict) else None
+    listed = [each for each in conditions if isinstance(each, dict)] if isinstance(conditions, list) else []
+    return next((each for each in listed if (each.get("type"), each.get("status")) in _COMPLAINTS), None)
 
 
 @dataclass
@@ -30,6 +45,42 @@ class Expectation:
     state: State = field(default_factory=dict)
     freely_named: set[str] = field(default_factory=set)  # kinds
     free_fields: set[tuple[str, str]] = field(default_factory=set)
+    random: RandomValues = field(default_factory=RandomValues)
+
+    @classmethod
+    def learned_from_runs(cls, first: Run, second: Run) -> "Expectation":
+        learned = cls.learned_from(first.end, second.end)
+        ends = [learned._texts_of(each.end) for each in (first, second)]
+        histories = [learned._history_of(each.history) for each in (first, second)]
+        return replace(learned, random=RandomValues.learned_from(ends, histories))
+
+    def for_state(self, objects: Sequence[Json]) -> "Expectation":
+        """Another end state, in which the same things are random."""
+        texts = self._texts_of(objects)
+        held_in = [
+            (one, other) for one, other in self.random.held_in if texts.get(one, "") in texts.get(other, "")
+        ]
+        return replace(self, state=self._state_of(objects), random=replace(self.random, held_in=held_in))
+
+    def has_unknown_places(self, objects: Sequence[Json]) -> bool:
+        """Whether they have an object or a text of which these runs cannot tell if it is random."""
+        known = {(name, path) for name, each in self.state.items() for fields in each for path in fields}
+        return (
+            not self._state_of(objects).keys() <= self.state.keys()
+            or not self._texts_of(objects).keys() <= known
+        )
+
+    def has_new_complaint(self, obj: Json) -> bool:
+        if not (complaint := complaint_in(obj)):
+            return False
+        at = f"status\0conditions\0{complaint['type']}\0"
+        said = {f"{at}{name}": complaint.get(name) for name in ("status", "reason")}
+        return not any(
+            said == {path: each.get(path) for path in said} for each in self.state.get(self.name_of(obj), ())
+        )
+
+    def rotations(self, history: Sequence[Json], *, only_secrets: bool) -> list[str]:
+        return self.random.rotations(self._history_of(history), only_secrets=only_secrets)
 
     @classmethod
     def learned_from(cls, first: Sequence[Json], second: Sequence[Json]) -> "Expectation":
@@ -62,6 +113,7 @@ class Expectation:
                     differences.append(
                         f"{name}: {_shown(name, path, _values(wanted, path), _values(there, path))}"
                     )
+        differences += self.random.disagreements(self._texts_of(objects)) if self.random.held_in else ()
         return sorted(differences, key=lambda each: not each.endswith(("is missing", "is extra")))
 
     def is_free(self, name: str, path: str) -> bool:
@@ -77,6 +129,20 @@ class Expectation:
             name = prefix + _GENERATED
         where = filter(None, (metadata.get("namespace"), _UNSTABLE_TEXT.sub(_GENERATED, name)))
         return f"{obj['kind']} {'/'.join(where)}"
+
+    def _texts_of(self, objects: Sequence[Json]) -> Texts:
+        """Not of objects that share a name, which cannot be told apart."""
+        names = Counter(map(self.name_of, objects))
+        return {
+            (name, path): text
+            for obj in objects
+            if names[name := self.name_of(obj)] == 1 and len(self.state.get(name, ())) <= 1
+            for path, value in _leaves(obj, ())
+            if (text := text_at(name, path, value))
+        }
+
+    def _history_of(self, stored: Sequence[Json]) -> list[Texts]:
+        return [self._texts_of([each]) for each in stored if not self.name_of(each).endswith(_GENERATED)]
 
     def _state_of(self, objects: Sequence[Json]) -> State:
         generated = [
@@ -99,6 +165,8 @@ def summary(differences: Sequence[str]) -> str:
 
 
 def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, object]]:
+    if path in _HISTORY and isinstance(value, dict):
+        return
     if isinstance(value, dict):
         for key in value.keys() - _UNSTABLE_KEYS:
             yield from _leaves(value[key], (*path, key))

@@ -2,20 +2,23 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from standfast.client.address import Key
+from standfast.client.address import Collection, Key
 from standfast.client.api import Api
-from standfast.client.errors import ApiError, Invalid, KindNotServed, NotFound
+from standfast.client.errors import ApiError, KindNotServed, NotFound, Unavailable
 from standfast.client.manifests import for_apply, locate
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json, parse
 from standfast.support import clock
 from standfast.support.errors import UsageError
 from standfast.testing.proxy import Exchange
+from standfast.testing.replica import eventually
 
+_CRDS = "customresourcedefinitions"
 _TIME_TO_BE_SERVED = 5.0  # for a CRD that the operator installs itself
 
 
@@ -38,18 +41,50 @@ class Address(NamedTuple):
 class Objects:
     def __init__(self, api: Api) -> None:
         self.api = api
+        self.prepare: Callable[[Json], Json] = dict
+
+    async def install(self, prerequisites: Sequence[Json], *, anew: bool = False) -> None:
+        for manifest in map(self.prepare, prerequisites):
+            if anew and manifest["kind"] == "CustomResourceDefinition":
+                address = Address.of(
+                    "apiextensions.k8s.io", "v1", _CRDS, Key("", manifest["metadata"]["name"])
+                )
+                await self.delete(address)
+                await eventually(functools.partial(self._is_gone, address), f"the CRD {address.key} to go")
+            await self.apply(manifest)
+
+    async def _is_gone(self, address: Address) -> bool:
+        return await self.read(address) is None
+
+    async def delete(self, address: Address) -> str:
+        """As a user would. Returns its version if it stays for now."""
+        with contextlib.suppress(NotFound):
+            metadata = parse(await self.api.delete(*address))["metadata"]
+            return str(metadata["resourceVersion"]) if metadata.get("finalizers") else ""
+        return ""
+
+    async def version(self) -> str:
+        """That of the whole cluster."""
+        namespaces = Collection(Address.of("", "v1", "namespaces", Key("", "")).kind)
+        return max([page.metadata.resource_version async for page in self.api.pages(namespaces)])
 
     async def apply(self, manifest: Json) -> Address:
+        return (await self.store(manifest))[0]
+
+    async def store(self, manifest: Json) -> tuple[Address, Json]:
         give_up = clock.now() + _TIME_TO_BE_SERVED
         while True:
             try:
                 kind, key, body = await locate(self.api, manifest, "default")
                 for stale in ("uid", "resourceVersion"):  # from `kubectl get -o yaml`
                     body["metadata"].pop(stale, None)
-                await self.api.apply(kind, key, for_apply(body))
-                return Address.of(kind.group, kind.version, kind.plural, key)
-            except (Invalid, KindNotServed, NotFound) as error:
-                if not isinstance(error, KindNotServed) or clock.now() > give_up:
+                answer = parse(await self.api.apply(kind, key, for_apply(body)))
+                return Address.of(kind.group, kind.version, kind.plural, key), answer
+            except ApiError as error:
+                is_early = isinstance(error, KindNotServed) or "calling webhook" in str(error)
+                if isinstance(error, Unavailable) and not is_early:
+                    raise
+                if not is_early or clock.now() > give_up:
                     raise UsageError(f"{error} Check the files given to --apply.") from None
             await asyncio.sleep(0.2)
 
@@ -60,10 +95,13 @@ class Objects:
 
     async def read_all(self, addresses: Iterable[Address]) -> list[Json]:
         """Each once, though it may have been written in several versions."""
-        found = await asyncio.gather(
-            *map(self.read, sorted(addresses, key=lambda each: (each.kind.api_version, each.key)))
-        )
-        return list({each["metadata"]["uid"]: each for each in found if each}.values())
+        return [obj for _, obj in (await self.locate_all(addresses)).values()]
+
+    async def locate_all(self, addresses: Iterable[Address]) -> dict[str, tuple[Address, Json]]:
+        """By UID."""
+        ordered = sorted(addresses, key=lambda each: (each.kind.api_version, each.key))
+        found = zip(ordered, await asyncio.gather(*map(self.read, ordered)), strict=True)
+        return {each["metadata"]["uid"]: (address, each) for address, each in found if each}
 
     async def remove(self, addresses: Sequence[Address]) -> None:
         """At once, whatever their finalizers."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import aiohttp
@@ -11,12 +12,20 @@ from standfast.testing.drills.inputs import Inputs
 from standfast.testing.plane.flags import unused_port
 from standfast.testing.proxy import FaultProxy
 
-_TAIL_CHARACTERS = 1500
+_TAIL_CHARACTERS = 2500
 _OTHER_WAYS_IN = ("KUBERNETES_", "HELM_KUBE", "K8S_AUTH_", "STANDFAST_POD_IP")
 
 
 class Replica:
-    def __init__(self, name: str, inputs: Inputs, proxy: FaultProxy, folder: Path) -> None:
+    def __init__(
+        self,
+        name: str,
+        inputs: Inputs,
+        proxy: FaultProxy,
+        folder: Path,
+        command: Sequence[str],
+        certificates: str,
+    ) -> None:
         self.name = name
         self.proxy = proxy
         self.is_wanted = True  # then it is started again if it exits, as by a kubelet
@@ -24,22 +33,24 @@ class Replica:
         self._log = folder / "log"
         self._home = _home_with(proxy.kubeconfig, folder / "home")
         self._values = {"port": str(unused_port()), "kubeconfig": str(proxy.kubeconfig), "replica": name}
+        self.webhook_port = unused_port()
+        self._values |= {"webhook_port": str(self.webhook_port), "webhook_certs": certificates}
+        self._command = command
         self.start()
 
     def start(self) -> None:
-        # Nothing that could lead it to the user's own cluster.
-        kept = {name: value for name, value in os.environ.items() if not name.startswith(_OTHER_WAYS_IN)}
+        kept = own_environment()
         own = {
             "KUBECONFIG": self._values["kubeconfig"],
             "HOME": str(self._home),
             "POD_NAME": self.name,
-            "POD_NAMESPACE": "default",
+            "POD_NAMESPACE": self._inputs.namespace,
             "PORT": self._values["port"],
         }
         direct = {
             name: ",".join(filter(None, ("127.0.0.1", kept.get(name)))) for name in ("NO_PROXY", "no_proxy")
         }
-        command = [self._filled(word) for word in self._inputs.command]
+        command = [self._filled(word) for word in self._command]
         self.process = ChildProcess(command, stdout=self._log, stderr=self._log, env=kept | own | direct)
 
     def kill(self) -> None:
@@ -66,6 +77,11 @@ class Replica:
         for name, value in self._values.items():
             text = text.replace(f"{{{name}}}", value)
         return text
+
+
+def own_environment() -> dict[str, str]:
+    """Nothing that could lead a command to the user's own cluster."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(_OTHER_WAYS_IN)}
 
 
 def _home_with(kubeconfig: Path, home: Path) -> Path:

@@ -1,13 +1,13 @@
-"""Runs drills, one after another, on a control plane of their own."""
+"""Runs drills, on control planes of their own."""
 
 import asyncio
 import contextlib
+import dataclasses
 import os
-import random
 import re
 import shutil
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Self
+from typing import Self, TypeVar, cast
 
 from standfast.client.api import Api
 from standfast.client.config.loading import load_config
@@ -17,42 +17,72 @@ from standfast.support import clock
 from standfast.support.clock import require_seconds
 from standfast.support.errors import StandfastError, UsageError
 from standfast.support.redaction import redact
-from standfast.testing.drills import convergence, leadership
-from standfast.testing.drills.end_state import Expectation, summary
+from standfast.testing.drills import basics, convergence, leadership, life_cycle, upgrade
+from standfast.testing.drills.end_state import Expectation, Run, summary
 from standfast.testing.drills.inputs import (
+    Doubted,
     Failed,
     Inputs,
     NotApplicable,
+    OldVersion,
     Outcome,
-    TimelineEntry,
+    Paths,
     Verdict,
+    read_edit,
     read_objects,
 )
 from standfast.testing.drills.objects import Objects
-from standfast.testing.drills.trial import Setup, Trial
+from standfast.testing.drills.trial import Evidence, Setup, Trial, Trials
 from standfast.testing.plane.control_plane import ControlPlane
 
+T = TypeVar("T")
+Drill = Callable[[Trials], Awaitable[str]]
+
+
+def _once(steps: Callable[[Trial], Awaitable[str]]) -> Drill:
+    async def drill(trials: Trials) -> str:
+        async with trials.new() as trial:
+            return await steps(trial)
+
+    return drill
+
+
 _NO_LATE_WRITE = "no write from it after another leads"
-_DRILLS: dict[str, tuple[str, Callable[[Trial], Awaitable[str]] | None]] = {
-    "sigterm": ("the lock is released after the last write", leadership.sigterm),
-    "sigkill": ("the work is finished, with no duplicates", None),  # a trial for each write
-    "freeze": (_NO_LATE_WRITE, leadership.freeze),
-    "cut-off": (_NO_LATE_WRITE, leadership.cut_off),
-    "stale-lock": ("no deadlock", leadership.stale_lock),
-    "dropped-event": ("it converges", convergence.dropped_event),
-    "silent-watch": ("it converges", convergence.silent_watch),
-    "expired-watch": ("it converges", convergence.expired_watch),
-    "server-errors": ("it converges", convergence.server_errors),
-    "server-restart": ("it converges", convergence.server_restart),
-    "child-edited": ("it is repaired", convergence.child_edited),
-    "child-deleted": ("it is repaired", convergence.child_deleted),
-    "idle": ("no writes, also after a restart", convergence.idle),
-    "probes": ("a standby is ready; a draining leader is live, and not ready", leadership.probes),
+_DRILLS: dict[str, tuple[str, Drill]] = {
+    "works": ("without faults, it does its work", basics.works),
+    "sigterm": ("the lock is released after the last write", _once(leadership.sigterm)),
+    "sigkill": ("the work is finished, with no duplicates", convergence.sigkill),
+    "freeze": (_NO_LATE_WRITE, _once(leadership.freeze)),
+    "cut-off": (_NO_LATE_WRITE, _once(leadership.cut_off)),
+    "stale-lock": ("no deadlock", _once(leadership.stale_lock)),
+    "dropped-event": ("it converges", _once(convergence.dropped_event)),
+    "silent-watch": ("it converges", _once(convergence.silent_watch)),
+    "expired-watch": ("it converges", _once(convergence.expired_watch)),
+    "server-errors": ("it converges", _once(convergence.server_errors)),
+    "server-restart": ("it converges", _once(convergence.server_restart)),
+    "child-edited": ("it is repaired", _once(convergence.child_edited)),
+    "child-deleted": ("it is repaired", _once(convergence.child_deleted)),
+    "edit": ("an edited sample ends as it does when it is made so", life_cycle.edit),
+    "delete": ("finalizers go, and nothing that it made is left", life_cycle.delete),
+    "recreate": ("a new object is served, whatever its namesake had", life_cycle.recreate),
+    "stale": ("an older view destroys nothing newer", life_cycle.stale),
+    "upgrade": ("an upgrade ends as a new installation does", upgrade.upgrade),
+    "idle": ("no writes, also after a restart", _once(convergence.idle)),
+    "probes": ("a standby is ready; a draining leader is live, and not ready", _once(leadership.probes)),
+    "rbac": ("its ServiceAccount is refused nothing", basics.rbac),
 }
 
 
+class NoEndState(StandfastError):
+    """The runs without faults gave nothing to judge the drills by."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.detail)
+        self.outcome = outcome
+
+
 class Drills:
-    """Entering it starts a control plane, and runs the operator twice without faults.
+    """Entering it starts a control plane for each job, and runs the operator twice without faults.
 
     async with Drills(["./operator"], apply=["crd.yaml", "sample.yaml"]) as drills:
         assert (await drills.run("sigkill")).verdict == "passed"
@@ -64,42 +94,60 @@ class Drills:
         self,
         command: Sequence[str],
         *,
-        apply: Sequence[str | os.PathLike[str]],
+        apply: Paths,
         probes: str = "",
         seed: int = 0,
         timeout: float = 90.0,
         quiet: float = 2.0,
         most_kills: int = 20,
         controller_manager: bool = False,
+        edit: Paths = (),
+        from_command: Sequence[str] | None = None,
+        from_apply: Paths = (),
+        assertion: str = "",
+        rbac: bool = False,
+        node: bool = False,
+        jobs: int = 1,
     ) -> None:
-        if isinstance(command, str) or not command:
-            raise UsageError("Give the operator's command after --, as in: -- standfast run widgets.py")
-        if shutil.which(command[0]) is None:
-            raise UsageError(
-                f"Cannot start {command[0]!r}: there is no such program. Check the name and PATH."
-            )
+        _check_command(command, "Give the operator's command after --, as in: -- standfast run widgets.py")
         if probes and not re.fullmatch(r"(127\.[0-9.]+|localhost|\[::1\]):\{port\}", probes):
             raise UsageError(
                 "Give the probes' address as 127.0.0.1:{port}, and use {port} or PORT in the command."
             )
-        if most_kills < 1:
-            raise UsageError("The number of kills must be 1 or more.")
+        if most_kills < 1 or jobs < 1:
+            raise UsageError(f"The number of {'kills' if most_kills < 1 else 'jobs'} must be 1 or more.")
         timeout, quiet = require_seconds("timeout", timeout), require_seconds("quiet", quiet)
-        self._inputs = Inputs(command, *read_objects(apply), probes, seed, timeout, quiet, most_kills)
-        self._plane = ControlPlane(controller_manager=controller_manager)
+        files, old = read_objects(apply, rbac=rbac), None
+        if from_command is not None or from_apply:
+            _check_command(
+                from_command, "Give the old version's command, as in --from 'standfast run old.py'."
+            )
+            earlier = read_objects(from_apply, needs_samples=False)
+            old = OldVersion(from_command or (), earlier.prerequisites, earlier.samples)
+        edits = [
+            read_edit(path, files.samples)
+            for path in ([edit] if isinstance(edit, str | os.PathLike) else edit)
+        ]
+        self._inputs = Inputs(
+            *(command, files.prerequisites, files.samples, files.webhooks, probes, seed, timeout, quiet),
+            *(most_kills, edits, old, assertion, files.account, node),
+        )
+        self._planes = [ControlPlane(controller_manager=controller_manager, node=node) for _ in range(jobs)]
+        self._idle: asyncio.Queue[Setup] = asyncio.Queue()
         self._stack = contextlib.AsyncExitStack()
+        self.jobs = jobs
+        """How many calls of `run` work at once. It is 1 if two runs get in each other's way."""
 
     async def __aenter__(self) -> Self:
         async with contextlib.AsyncExitStack() as stack:
-            stack.callback(self._plane.stop)
-            await asyncio.to_thread(self._plane.start)
-            folder = stack.enter_context(ScratchFolder("standfast-check-")).path
-            api = Api.over(Transport(load_config(self._plane.kubeconfig)), field_manager="standfast-check")
-            stack.push_async_callback(api.transport.close)
-            self._setup = Setup(self._inputs, self._plane, Objects(api), folder, self._inputs.quiet)
-            for manifest in self._inputs.prerequisites:
-                await self._setup.objects.apply(manifest)
-            await self._learn()
+            for plane in self._planes:
+                stack.callback(plane.stop)
+            await _all([asyncio.to_thread(plane.start) for plane in self._planes])
+            setups = [await self._set_up(plane, stack) for plane in self._planes]
+            self._setup = learned = await self._learn(setups)
+            for each in setups[: self.jobs]:
+                own = {name: getattr(each, name) for name in ("plane", "objects", "folder", "webhooks")}
+                self._idle.put_nowait(dataclasses.replace(learned, **own, written=set(learned.written)))
             self._stack = stack.pop_all()
         return self
 
@@ -117,52 +165,109 @@ class Drills:
         )
         count = sum(map(len, self._setup.expected.state.values()))
         work = f"makes {self._setup.writes} write(s), and leaves {count} object(s)"
-        return f"Without faults it takes {taken}, {work}."
-
-    async def run(self, name: str) -> Outcome:
-        check_names([name])
-        promise, drill = _DRILLS[name]
-        timeline: list[TimelineEntry] = []
-        began = clock.now()
-        verdict: Verdict = "passed"
-        try:
-            if drill is None:
-                detail = await self._kill_after_each_write(timeline)
-            else:
-                async with Trial(self._setup, timeline).running() as trial:
-                    detail = await drill(trial)
-        except Failed as failure:
-            verdict, detail = "failed", str(failure)
-        except NotApplicable as reason:
-            verdict, detail = "not applicable", str(reason)
-        return Outcome(name, promise, verdict, redact(detail), clock.now() - began, sorted(timeline))
-
-    async def _learn(self) -> None:
-        states = []
-        try:
-            for _ in range(2):
-                async with Trial(self._setup, []).running() as trial:
-                    states.append(await convergence.run_undisturbed(trial))
-        except Failed as failure:
-            raise StandfastError(f"The run without faults failed. {failure}") from None
-        self._setup.expected, self._setup.is_known = Expectation.learned_from(*states), True
-        if differences := self._setup.expected.differences(states[1]):
-            raise StandfastError(
-                f"Two runs without faults ended differently: {summary(differences)}. Try a longer --quiet."
-            )
-
-    async def _kill_after_each_write(self, timeline: list[TimelineEntry]) -> str:
-        every = range(1, self._setup.writes + 1)
-        counts = sorted(
-            random.Random(self._inputs.seed).sample(every, min(len(every), self._inputs.most_kills))
+        is_unserved = self._inputs.webhooks and not self._inputs.serves_webhooks
+        unserved = (
+            " Its webhooks are not called, as the command has no {webhook_port}." if is_unserved else ""
         )
-        for count in counts:
+        return f"Without faults it takes {taken}, {work}.{unserved}"
+
+    async def run(self, name: str, *, strict: bool = True) -> Outcome:
+        """Unless `strict`, what some sound operators do too gives the verdict "warned"."""
+        check_names([name])
+        trials, began = Trials(await self._idle.get()), clock.now()
+        try:
+            return _outcome(name, "passed", await _DRILLS[name][1](trials), began, trials.evidence)
+        except Failed as failure:
+            verdict: Verdict = "warned" if isinstance(failure, Doubted) and not strict else "failed"
+            return _outcome(name, verdict, str(failure), began, trials.evidence, failure.differences)
+        except NotApplicable as reason:
+            return _outcome(name, "not applicable", str(reason), began, trials.evidence)
+        finally:
+            self._idle.put_nowait(trials.setup)
+
+    async def _set_up(self, plane: ControlPlane, stack: contextlib.AsyncExitStack) -> Setup:
+        from standfast.testing.drills.webhooks import WebhookService  # needs the `cluster` extra
+
+        folder, webhooks = stack.enter_context(ScratchFolder("standfast-check-")).path, None
+        api = Api.over(Transport(load_config(plane.kubeconfig)), field_manager="standfast-check")
+        stack.push_async_callback(api.transport.close)
+        objects = Objects(api)
+        if self._inputs.serves_webhooks:
+            webhooks = await stack.enter_async_context(WebhookService(folder).serving())
+            objects.prepare = webhooks.pointed_here
+        await objects.install(self._inputs.prerequisites)
+        return Setup(self._inputs, plane, objects, folder, webhooks, self._inputs.quiet)
+
+    async def _learn(self, setups: list[Setup]) -> Setup:
+        """Side by side if it can, which shows whether the drills can run so."""
+        if self.jobs > 1:
             try:
-                async with Trial(self._setup, timeline).running() as trial:
-                    await convergence.kill_after(trial, count)
-            except Failed as failure:
-                raise Failed(f"Killed after write {count} of {len(every)}: {failure}") from None
-        return f"Killed after each of {len(counts)} write(s), out of {len(every)}."
+                return await _learn_from(*setups[:2])
+            except NoEndState:
+                self.jobs = 1
+        return await _learn_from(setups[0], setups[0])
+
+
+async def _learn_from(first: Setup, second: Setup) -> Setup:
+    began = clock.now()
+
+    async def undisturbed(setup: Setup) -> Run:
+        trials = Trials(setup)
+        try:
+            async with trials.new() as trial:
+                run = await convergence.run_undisturbed(trial)
+        except Failed as failure:
+            detail = f"The run without faults failed. {failure}"
+            raise NoEndState(
+                _outcome("works", "failed", detail, began, trials.evidence, failure.differences)
+            ) from None
+        setup.first_evidence = trials.evidence
+        return run
+
+    if first is second:
+        runs = [await undisturbed(first), await undisturbed(first)]
+    else:
+        runs = await _all([undisturbed(first), undisturbed(second)])
+    expected = Expectation.learned_from_runs(*runs)
+    if differences := expected.differences(runs[1].end):
+        detail = f"Two runs without faults ended differently: {summary(differences)}. Try a longer --quiet."
+        raise NoEndState(_outcome("works", "failed", detail, began, second.first_evidence, differences))
+    writes, quiet = max(first.writes, second.writes), max(first.quiet, second.quiet)
+    return dataclasses.replace(
+        second, expected=expected, first_run=runs[1], is_known=True, writes=writes, quiet=quiet
+    )
+
+
+async def _all(work: Sequence[Awaitable[T]]) -> list[T]:
+    """Lets each come to its end, since each has something to clear away."""
+    results = await asyncio.gather(*work, return_exceptions=True)
+    if errors := [each for each in results if isinstance(each, BaseException)]:
+        raise errors[0]
+    return cast(list[T], results)
+
+
+def _outcome(
+    name: str,
+    verdict: Verdict,
+    detail: str,
+    began: float,
+    evidence: Evidence,
+    differences: Sequence[str] = (),
+) -> Outcome:
+    if evidence.refusals:
+        detail += f" Refused: {'; '.join(evidence.refusals)}."
+    log = redact(evidence.log) if verdict in ("failed", "warned") else ""
+    return Outcome(
+        *(name, _DRILLS[name][0], verdict, redact(detail), clock.now() - began, sorted(evidence.timeline)),
+        *([redact(each) for each in differences], log),
+    )
+
+
+def _check_command(command: Sequence[str] | None, advice: str) -> None:
+    if isinstance(command, str) or not command:
+        raise UsageError(advice)
+    if shutil.which(command[0]) is None:
+        raise UsageError(f"Cannot start {command[0]!r}: there is no such program. Check the name and PATH.")
 
 
 def check_names(names: Sequence[str]) -> None:

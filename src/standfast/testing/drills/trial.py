@@ -1,62 +1,115 @@
 """One run of the operator, from an empty cluster to an empty cluster. Drills are written in its steps."""
 
 import asyncio
+import base64
 import contextlib
+import functools
 import inspect
 import itertools
 import math
+import os
 import signal
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from aiohttp import web
 
 from standfast.client.address import Key
 from standfast.kinds.base.wire import Json
-from standfast.process import describe_exit
+from standfast.process import ChildProcess, describe_exit
 from standfast.support import clock
+from standfast.support.redaction import note_secret
 from standfast.support.waiting import running
-from standfast.testing.drills.end_state import Expectation, summary
+from standfast.testing.drills.end_state import Expectation, Run, summary
+from standfast.testing.drills.garbage import collectable, finishable
 from standfast.testing.drills.inputs import Failed, Inputs, TimelineEntry
 from standfast.testing.drills.objects import Address, Lock, Objects, is_work
-from standfast.testing.drills.replica import Replica
+from standfast.testing.drills.replica import Replica, own_environment
 from standfast.testing.plane.control_plane import ControlPlane
-from standfast.testing.proxy import Exchange, FaultProxy
+from standfast.testing.proxy import Exchange, FaultProxy, Forward
+
+if TYPE_CHECKING:
+    from standfast.testing.drills.webhooks import WebhookService
 
 _LEAST_TIME_TO_START = 30.0
 _TIME_TO_WATCH = 3.0  # an operator that polls never does
 _LULL = 0.3
 _RESTART_PAUSE = 1.0
+_TIME_TO_SEE_WEBHOOKS = 0.5  # the server reads their configurations from a cache
+
+
+OnRequest = Callable[[Replica, web.Request, Forward], Awaitable[web.StreamResponse]]
+
+
+@dataclass
+class Evidence:
+    """Of several trials in a drill, the last is shown."""
+
+    timeline: list[TimelineEntry] = field(default_factory=list)
+    log: str = ""
+    refusals: dict[str, None] = field(default_factory=dict)  # of all of them
 
 
 @dataclass
 class Setup:
-    """What all trials of one check share, and what the first ones have shown."""
+    """One control plane, and what the runs without faults have shown."""
 
     inputs: Inputs
     plane: ControlPlane
     objects: Objects
     folder: Path
+    webhooks: "WebhookService | None"
     quiet: float
     expected: Expectation = field(default_factory=Expectation)
+    first_run: Run = field(default_factory=lambda: Run([], []))
+    first_evidence: Evidence = field(default_factory=Evidence)
+    subjects: dict[int, Json] = field(default_factory=dict)  # the samples that it serves, by their place
     lock: Lock | None = None
     lease_seconds: float = 0.0
     writes: int = 0
+    does_anything: bool = False
+    takes_any_age: bool = False
     is_known: bool = False
     written: set[Address] = field(default_factory=set)
 
 
+class Trials:
+    """Those of one drill."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.evidence = Evidence()
+
+    def new(self) -> contextlib.AbstractAsyncContextManager["Trial"]:
+        return Trial(self.setup, self.evidence).running()
+
+
 class Trial:
-    def __init__(self, setup: Setup, timeline: list[TimelineEntry]) -> None:
-        timeline.clear()  # of several trials in a drill, the last is shown
+    def __init__(self, setup: Setup, evidence: Evidence) -> None:
+        evidence.timeline = []
         self.setup = setup
         self.replicas: list[Replica] = []
         self.samples: list[Address] = []
-        self._timeline = timeline
+        self.applied: list[Json] = []  # the samples, as the server answered
+        self.applied_at = math.inf  # when they first were
+        self.changed_at = 0.0  # the last change that `settles` saw
+        self.is_collecting = False
+        self.rotation: Literal["none", "secrets", "any"] = (
+            "none"  # "secrets": all but those may get new values
+        )
+        self._evidence = evidence
         self._began = clock.now()
         self._proxies = contextlib.AsyncExitStack()
         self._pods: list[Address] = []
+        self._webhooks: list[Address] = []
+        self._old: Replica | None = None
+        self._seen: dict[str, Json] = {}
         self._last_exit = ""
+        if setup.webhooks:
+            setup.webhooks.ports = lambda: [each.webhook_port for each in reversed(self.replicas)]
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["Trial"]:
@@ -64,30 +117,50 @@ class Trial:
             async with running(self._restart_the_dead()):
                 yield self
         finally:
-            for replica in self.replicas:
-                replica.kill()
             self._record()
-            await self._proxies.aclose()
-            await self._clear()
+            try:
+                for replica in self.replicas:  # it lives on for now, since reading may take its webhook
+                    replica.proxy.cut_off()
+                await self._clear()
+            finally:
+                for replica in self.replicas:
+                    replica.kill()
+                await self._proxies.aclose()
+            await self._clear()  # what was on its way
+
+    @property
+    def subjects(self) -> list[Address]:
+        return [self.samples[place] for place in self.setup.subjects]
 
     def note(self, what: str, who: str = "drill") -> None:
-        self._timeline.append(TimelineEntry(clock.now() - self._began, who, what, True))
+        self._evidence.timeline.append(TimelineEntry(clock.now() - self._began, who, what, True))
 
     def work_of(self, *replicas: Replica, since: float = 0.0) -> list[Exchange]:
         """Their writes, or everyone's, other than to the lock and Events."""
-        return [each for each in self._exchanges(*replicas) if each.at >= since and is_work(each, self.lock)]
+        locks = self._locks
+        return [
+            each
+            for each in self.exchanges(*replicas)
+            if each.at >= since and all(is_work(each, lock) for lock in locks)
+        ]
+
+    @property
+    def _locks(self) -> list[Lock | None]:
+        return [self.lock, *([Lock.first_taken(self._old.proxy.exchanges)] if self._old else [])]
 
     @property
     def lock(self) -> Lock | None:
         if not self.setup.is_known:
-            self.setup.lock = self.setup.lock or Lock.first_taken(self._exchanges())
+            self.setup.lock = self.setup.lock or Lock.first_taken(self.exchanges())
         return self.setup.lock
 
     def led_since(self, replica: Replica) -> float | None:
         lock = self.lock
         return next((each.at for each in replica.proxy.exchanges if lock and lock.is_held_by(each)), None)
 
-    async def until(self, look: Callable[[], object], failure: str, timeout: float | None = None) -> None:
+    async def until(
+        self, look: Callable[[], object], failure: str, timeout: float | None = None, pause: float = 0.02
+    ) -> None:
         timeout = self.setup.inputs.timeout if timeout is None else timeout
         give_up = clock.now() + timeout
         while True:
@@ -96,28 +169,36 @@ class Trial:
                 return
             if clock.now() >= give_up:
                 raise Failed(f"{failure} within {timeout:g} s.{self._last_exit}")
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(pause)
 
     async def add_pod(self, name: str) -> Address:
-        spec = {"containers": [{"name": "operator", "image": "none"}]}
-        self._pods.append(
-            await self.setup.objects.apply(
-                {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
-            )
-        )
+        spec = {"containers": [{"name": "operator", "image": "none"}], "schedulerName": "none"}
+        metadata = {"name": name, "namespace": self.setup.inputs.namespace}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        self._pods.append(await self.setup.objects.apply(pod))
         return self._pods[-1]
 
-    async def start(self) -> Replica:
+    async def start(self, command: Sequence[str] = (), on_request: OnRequest | None = None) -> Replica:
         """Returns once it has reached the server, and has loaded what it loads."""
         name = f"replica-{len(self.replicas) + 1}"
         await self.add_pod(name)
         folder = Path(tempfile.mkdtemp(dir=self.setup.folder))
         proxy = await self._proxies.enter_async_context(FaultProxy(self.setup.plane, folder))
-        self.replicas.append(replica := Replica(name, self.setup.inputs, proxy, folder))
+        inputs, certificates = (
+            self.setup.inputs,
+            str(self.setup.webhooks.certificates if self.setup.webhooks else ""),
+        )
+        if inputs.account:
+            proxy.act_as(f"system:serviceaccount:{inputs.account.namespace}:{inputs.account.name}")
+        self.replicas.append(
+            replica := Replica(name, inputs, proxy, folder, command or inputs.command, certificates)
+        )
+        if on_request:
+            proxy.on_request = functools.partial(on_request, replica)
         self.note("starts", name)
 
         def has_called() -> bool:
-            if not self.setup.is_known and (status := replica.process.poll()) is not None:
+            if (command or not self.setup.is_known) and (status := replica.process.poll()) is not None:
                 raise Failed(f"The command {describe_exit(status)}:\n{replica.log_tail}")
             return bool(proxy.exchanges)
 
@@ -125,10 +206,40 @@ class Trial:
         await self.until(has_called, "The command did not use its KUBECONFIG", patience)
         return replica
 
-    async def start_leader(self) -> Replica:
-        replica = await self.start()
+    async def start_leader(self, on_request: OnRequest | None = None) -> Replica:
+        replica = await self.start(on_request=on_request)
         await self.takes_over(replica)
+        if self.setup.webhooks and not self._webhooks:
+            await self._switch_webhooks_on()
         return replica
+
+    async def start_converged(self) -> Replica:
+        replica = await self.start_leader()
+        await self.apply_samples()
+        await self.converges()
+        return replica
+
+    async def start_old(self, command: Sequence[str]) -> Replica:
+        """It may take another lock, or none."""
+        self._old = replica = await self.start(command)
+        await self._loads(replica)
+        return replica
+
+    @contextlib.asynccontextmanager
+    async def down(self, leader: Replica) -> AsyncIterator[None]:
+        """It hears nothing of the block, and is then replaced. Until then its webhooks answer."""
+        leader.proxy.cut_off()
+        self.note("cuts the leader off")
+        yield
+        leader.kill()
+        self.note("kills it")
+        await self.remove_lock()
+        await self.start_leader()
+
+    async def _switch_webhooks_on(self) -> None:
+        objects = self.setup.objects
+        self._webhooks = [await objects.apply(objects.prepare(each)) for each in self.setup.inputs.webhooks]
+        await asyncio.sleep(_TIME_TO_SEE_WEBHOOKS if self._webhooks else 0)
 
     async def start_standby(self) -> Replica | None:
         """`None` for an operator that takes no lock."""
@@ -147,6 +258,9 @@ class Trial:
             await self.until(
                 lambda: self.led_since(replica), f"{replica.name} did not take the lock", timeout
             )
+        await self._loads(replica)
+
+    async def _loads(self, replica: Replica) -> None:
         began = clock.now()
 
         def has_settled() -> bool:
@@ -166,45 +280,116 @@ class Trial:
         self.note(f"sends SIGTERM to {replica.name}")
 
     async def remove_lock(self) -> None:
-        if lock := self.lock:
+        for lock in filter(None, self._locks):
             group = "coordination.k8s.io" if lock.is_lease else ""
             await self.setup.objects.remove(
                 [Address.of(group, "v1", lock.resource, Key(lock.namespace, lock.name))]
             )
 
-    async def apply_samples(self) -> None:
-        self.note("applies the samples")
-        for manifest in self.setup.inputs.samples:
-            self.samples.append(await self.setup.objects.apply(manifest))
+    async def apply_samples(
+        self, samples: list[Json] | None = None, note: str = "applies the samples"
+    ) -> None:
+        """Raises `UsageError` if the server refuses one."""
+        self.note(note)
+        self.applied_at, self.applied = min(self.applied_at, clock.now()), []
+        addresses = []
+        for manifest in samples or self.setup.inputs.samples:
+            address, answer = await self.setup.objects.store(manifest)
+            addresses.append(address)
+            self.applied.append(answer)
+            self.samples = list(dict.fromkeys([*addresses, *self.samples]))
 
     async def state(self) -> list[Json]:
+        """While `is_collecting`, what the garbage collector would remove is removed first."""
+        objects = self.setup.objects
         self.setup.written |= {
             Address.written_by(each) for each in self.work_of() if each.answer and each.name
         }
-        return await self.setup.objects.read_all({*self.samples, *self.setup.written} - set(self._pods))
-
-    async def converges(self) -> float:
-        """How many seconds it took to reach the end state, in which it must then stay for a while."""
-        began, since = clock.now(), None
         while True:
-            differences, now = self.setup.expected.differences(await self.state()), clock.now()
-            since = None if differences else since or now
-            if since and now >= since + self.setup.quiet:
-                return since - began
-            if differences and now >= began + self.setup.inputs.timeout:
-                took = self.setup.inputs.timeout
-                raise Failed(f"After {took:g} s, {summary(differences)}.{self._last_exit}")
-            await asyncio.sleep(0.1)
+            found = await objects.locate_all({*self.samples, *self.setup.written} - set(self._pods))
+            state = [obj for _, obj in found.values()]
+            self._seen |= {uid: obj for uid, (_, obj) in found.items()}
+            doomed = collectable(state, self._seen) if self.is_collecting else []
+            finished = finishable(state) if self.is_collecting else []
+            if not (doomed or finished):
+                return state
+            for address in (found[each["metadata"]["uid"]][0] for each in doomed):
+                self.note(f"collects {address.kind.plural} {address.key}, as the garbage collector would")
+                await objects.delete(address)
+            await objects.remove([found[each["metadata"]["uid"]][0] for each in finished])
 
-    def children(self) -> list[Address]:
-        made = [each for each in self.work_of() if each.status == 201 and not each.subresource]
+    @property
+    def history(self) -> list[Json]:
+        answers = (each.answer for each in self.work_of() if each.answer and each.verb != "delete")
+        return [each for each in answers if "kind" in each and "uid" in each.get("metadata", ())]
+
+    async def settles(self) -> Run:
+        """Waits until nothing has changed for a while."""
+        began, state = clock.now(), await self.state()
+        self.changed_at = clock.now()
+        while clock.now() < self.changed_at + self.setup.quiet:
+            await asyncio.sleep(0.1)
+            last, state = state, await self.state()
+            if changes := Expectation.learned_from(last, last).differences(state):
+                self.changed_at = clock.now()
+                if self.changed_at > began + self.setup.inputs.timeout:
+                    raise Failed(f"It never settles, even without faults: {changes[0]}.", changes)
+        for secret in (each for each in state if each["kind"] == "Secret"):  # its log may hold them
+            for encoded in (secret.get("data") or {}).values():
+                note_secret(base64.b64decode(encoded))
+        return Run(state, self.history)
+
+    async def converges(
+        self, wanted: Expectation | None = None, unless: Callable[[list[Json]], bool] = lambda state: False
+    ) -> float:
+        """How many seconds it took to reach the end state, in which it must then stay for a while.
+
+        A state for which `unless` holds for that long also ends the wait.
+        """
+        began, since, expected = clock.now(), None, wanted or self.setup.expected
+        while True:
+            differences, now = expected.differences(state := await self.state()), clock.now()
+            since = None if differences and not unless(state) else since or now
+            if since and now >= since + self.setup.quiet:
+                break
+            if not since and now >= began + self.setup.inputs.timeout:
+                raise self.failure(differences)
+            await asyncio.sleep(0.1)
+        if self.rotation != "any":
+            only_secrets = self.rotation == "secrets"
+            if rotated := expected.rotations(self.history, only_secrets=only_secrets):
+                raise Failed(f"{summary(rotated)}.", rotated)
+        if wanted is None:
+            await self.check_assertion()
+        return since - began
+
+    def failure(self, differences: Sequence[str]) -> Failed:
+        return Failed(
+            f"After {self.setup.inputs.timeout:g} s, {summary(differences)}.{self._last_exit}", differences
+        )
+
+    async def check_assertion(self) -> None:
+        if not (command := self.setup.inputs.assertion):
+            return
+        output, kubeconfig = self.setup.folder / "assertion.log", str(self.setup.plane.kubeconfig)
+        path = os.pathsep.join([str(self.setup.plane.binary("kubectl").parent), os.environ.get("PATH", "")])
+        output.write_bytes(b"")
+        env = own_environment() | {"KUBECONFIG": kubeconfig, "PATH": path}
+        with ChildProcess(["sh", "-c", command], stdout=output, stderr=output, env=env) as process:
+            await self.until(lambda: process.poll() is not None, "The --assert command did not end")
+            if status := process.poll():
+                said = output.read_text(errors="replace")[-500:].strip()
+                raise Failed(f"The --assert command {describe_exit(status)}. {said}".strip())
+
+    def children(self, since: float = 0.0) -> list[Address]:
+        made = [each for each in self.work_of(since=since) if each.status == 201 and not each.subresource]
         return [
             each
             for each in dict.fromkeys(map(Address.written_by, made))
             if each.kind.plural != "customresourcedefinitions"
         ]
 
-    def _exchanges(self, *replicas: Replica) -> list[Exchange]:
+    def exchanges(self, *replicas: Replica) -> list[Exchange]:
         chained = itertools.chain.from_iterable(each.proxy.exchanges for each in replicas or self.replicas)
         return sorted(chained, key=lambda each: each.at)
 
@@ -222,15 +407,29 @@ class Trial:
                     replica.start()
 
     def _record(self) -> None:
+        logs = [f"{each.name}:\n{tail}" for each in self.replicas[-2:] if (tail := each.log_tail)]
+        self._evidence.log = "\n".join(logs)
+        if self.setup.inputs.account:
+            refused = (each for each in self.exchanges() if each.status == 403)
+            self._evidence.refusals |= dict.fromkeys(map(_right_for, refused))
         for replica in self.replicas:
             took_lock_at = self.led_since(replica)
             for each in replica.proxy.exchanges:
                 text, is_notable = _told(each, self.lock, each.at == took_lock_at)
-                self._timeline.append(TimelineEntry(each.at - self._began, replica.name, text, is_notable))
+                self._evidence.timeline.append(
+                    TimelineEntry(each.at - self._began, replica.name, text, is_notable)
+                )
 
     async def _clear(self) -> None:
+        await self.setup.objects.remove(self._webhooks)
         await self.remove_lock()
         await self.setup.objects.remove([*self.samples, *self.children(), *self._pods])
+
+
+def _right_for(exchange: Exchange) -> str:
+    resource = f"{exchange.resource}.{exchange.group}" if exchange.group else exchange.resource
+    what = "/".join(filter(None, (resource, exchange.subresource))) or exchange.path
+    return f"{exchange.verb} {what}" + (f" in namespace {exchange.namespace}" if exchange.namespace else "")
 
 
 def _told(exchange: Exchange, lock: Lock | None, takes_lock: bool) -> tuple[str, bool]:

@@ -1,0 +1,278 @@
+"""Drills in which a sample is edited, deleted or made again."""
+
+import asyncio
+import contextlib
+import functools
+
+from aiohttp import web
+
+from standfast.client.errors import ApiError
+from standfast.client.http.request import Request
+from standfast.kinds.base.wire import Json
+from standfast.support import clock
+from standfast.support.errors import UsageError
+from standfast.testing.drills.convergence import kill_at_write, some_of
+from standfast.testing.drills.edits import Edit, derived
+from standfast.testing.drills.end_state import Expectation, Run
+from standfast.testing.drills.inputs import Doubted, Failed, NotApplicable
+from standfast.testing.drills.replica import Replica
+from standfast.testing.drills.trial import Trial, Trials
+from standfast.testing.proxy import Forward
+
+_MOST_DERIVED = 6
+_OLD_VIEW = 2.0  # seconds for which it is all that the operator has, besides twice the quiet time
+
+
+def edits_of(trials: Trials) -> list[Edit]:
+    setup, inputs = trials.setup, trials.setup.inputs
+    if inputs.edits:
+        return inputs.edits
+    return derived(inputs.samples, setup.subjects, inputs.prerequisites, inputs.seed, _MOST_DERIVED)
+
+
+async def edit(trials: Trials) -> str:
+    edits, refused = edits_of(trials), []
+    if not edits:
+        raise NotApplicable("The samples have no optional field, number, enum or list. Give --edit FILE.")
+    is_tried_while_down = False
+    for each in edits:
+        try:
+            if await _there_and_back(trials, each, also_while_down=not is_tried_while_down):
+                is_tried_while_down = True
+            else:
+                refused.append(each.what)
+        except Failed as failure:
+            raise (Failed if trials.setup.inputs.edits else Doubted)(
+                str(failure), failure.differences
+            ) from None
+    made = [each.what for each in edits if each.what not in refused]
+    if not made:
+        raise NotApplicable(f"Each edit was openly refused: {'; '.join(refused)}.")
+    return f"There and back by {'; '.join(made)}." + (
+        f" Openly refused: {'; '.join(refused)}." if refused else ""
+    )
+
+
+async def _there_and_back(trials: Trials, edit: Edit, *, also_while_down: bool) -> bool:
+    """False if the server or the operator refuses it."""
+    try:
+        fresh = [await _made_fresh(trials, edit)]
+    except UsageError:
+        return False
+    except Failed as failure:
+        raise failure.during(f"With samples made fresh after {edit.what}") from None
+    # A second run tells what is random. It is spent only where the edit brings objects or fields of its own.
+    usual = trials.setup.expected
+    if usual.has_unknown_places(fresh[0].end):
+        fresh.append(await _made_fresh(trials, edit))
+    wanted = Expectation.learned_from_runs(*fresh) if fresh[1:] else usual.for_state(fresh[0].end)
+
+    async with trials.new() as trial:
+        leader = await trial.start_converged()
+        trial.rotation, trial.is_collecting = "secrets", True
+        for is_down in (False, True) if also_while_down else (False,):
+            when = " while it was down" if is_down else ""
+            try:
+                async with trial.down(leader) if is_down else contextlib.nullcontext():
+                    began = clock.now()
+                    await trial.apply_samples(edit.samples, note=f"edits the samples: {edit.what}")
+            except UsageError:
+                return False
+            try:
+                is_refused = functools.partial(_shows_refusal, trial, wanted, began)
+                await trial.converges(wanted, unless=is_refused)
+                is_taken = not wanted.differences(await trial.state())
+            except Failed as failure:
+                raise failure.during(
+                    f"After {edit.what}{when}, it does not end as it does when made so"
+                ) from None
+            try:
+                await trial.apply_samples(note="undoes the edit")
+                await trial.converges()
+            except UsageError:  # the server has a rule against the way back
+                break
+            except Failed as failure:
+                raise failure.during(f"After {edit.what} and undoing that") from None
+            if not is_taken:
+                return False
+    return True
+
+
+async def _made_fresh(trials: Trials, edit: Edit) -> Run:
+    async with trials.new() as trial:
+        await trial.start_leader()
+        await trial.apply_samples(edit.samples, note=f"applies the samples, after {edit.what}")
+        return await trial.settles()
+
+
+def _shows_refusal(trial: Trial, wanted: Expectation, since: float, state: list[Json]) -> bool:
+    """By a condition that the same sample does not get when it is made fresh, or by a Warning Event."""
+    warnings = (each for each in trial.exchanges() if each.resource == "events" and each.at > since)
+    return any((each.answer or {}).get("type") == "Warning" for each in warnings) or any(
+        map(wanted.has_new_complaint, state)
+    )
+
+
+async def delete(trials: Trials) -> str:
+    async with trials.new() as trial:
+        await trial.start_converged()
+        began = clock.now()
+        await delete_samples(trial)
+        await _all_gone(trial, "After the samples were deleted")
+        writes = sum(each.answer is not None for each in trial.work_of(since=began))
+    async with trials.new() as trial:
+        async with trial.down(await trial.start_converged()):
+            await delete_samples(trial)
+        await _all_gone(trial, "After the samples were deleted while it was down")
+    counts = some_of(writes, trials.setup.inputs)
+    for count in counts:
+        async with trials.new() as trial:
+            leader = await trial.start_converged()
+            await kill_at_write(trial, leader, count, functools.partial(delete_samples, trial))
+            await _all_gone(trial, f"Killed after write {count} of {writes} of the deletion")
+    return f"Nothing was left, also when it was down, and after each of {len(counts)} kill(s)."
+
+
+async def delete_samples(trial: Trial) -> str:
+    """Those that the operator serves. It may need the others, such as a Secret, for its clean-up.
+
+    Returns a version of the cluster at which one waits for its finalizers, if one does.
+    """
+    trial.note("deletes the samples")
+    trial.is_collecting = True
+    await trial.state()  # to know their UIDs
+    versions = [await trial.setup.objects.delete(address) for address in trial.subjects]
+    return next(filter(None, versions), "")
+
+
+async def _all_gone(trial: Trial, when: str, *, only_samples: bool = False) -> None:
+    left: list[str] = []
+
+    async def is_clean() -> bool:
+        await trial.state()
+        objects, made = trial.setup.objects, [] if only_samples else trial.children(since=trial.applied_at)
+        # While a sample is there, its children are no news.
+        found = await objects.read_all(trial.subjects) or await objects.read_all(made)
+        left[:] = map(_why_left, found)
+        return not left
+
+    try:
+        await trial.until(is_clean, "", pause=0.1)
+    except Failed:
+        raise trial.failure(left).during(when) from None
+
+
+def _why_left(obj: Json) -> str:
+    metadata = obj["metadata"]
+    name = f"{obj['kind']} {'/'.join(filter(None, (metadata.get('namespace'), metadata['name'])))}"
+    if "deletionTimestamp" in metadata:
+        return f"{name}: it still waits for the finalizer {', '.join(metadata.get('finalizers', ()))}"
+    return f"{name}: it is left" + ("" if metadata.get("ownerReferences") else ", and has no owner")
+
+
+async def recreate(trials: Trials) -> str:
+    for is_held_back in (False, True):
+        async with trials.new() as trial:
+            leader = await trial.start_converged()
+            if is_held_back:
+                _miss_from_deletion(trial, leader)
+            await _make_again(trial)
+            if is_held_back:
+                leader.proxy.on_event = None
+                leader.proxy.expire_watches()
+                trial.note("ends the watches, so that it lists again")
+            try:
+                await trial.converges()
+            except Failed as failure:
+                unseen = ", which its watch missed" if is_held_back else ""
+                raise failure.during(f"After the samples were deleted and made again{unseen}") from None
+    return "It served the new objects, also when its watch had missed the deletion."
+
+
+async def _make_again(trial: Trial) -> str:
+    """Returns a version of the cluster at which the old samples were still there, or on their way out."""
+    version = await trial.setup.objects.version()
+    version = await delete_samples(trial) or version
+    await _all_gone(trial, "After the samples were deleted", only_samples=True)
+    await trial.state()  # so the garbage collector has been quick
+    trial.rotation = "any"
+    await trial.apply_samples(note="makes the samples again")
+    return version
+
+
+def _miss_from_deletion(trial: Trial, leader: Replica) -> None:
+    """It must hear enough to remove its finalizers."""
+    names, missing = {(each.kind.plural, each.key.name) for each in trial.subjects}, set[tuple[str, str]]()
+
+    async def on_event(request: web.Request, event: Json) -> Json | None:
+        exchange = leader.proxy.exchange_of(request)
+        which = (exchange.resource, event["object"].get("metadata", {}).get("name", ""))
+        if which in names and (event["type"] == "DELETED" or which in missing):
+            missing.add(which)
+            exchange.fault = "events dropped"
+            return None
+        return event
+
+    leader.proxy.on_event = on_event
+
+
+async def stale(trials: Trials) -> str:
+    if not trials.setup.takes_any_age:
+        raise NotApplicable("Its lists ask for the latest, so no server may give it an older view.")
+    async with trials.new() as trial:
+        leader = await trial.start_converged()
+        trial.rotation, trial.is_collecting, moments = "any", True, {}
+        for each in edits_of(trials)[:3]:
+            with contextlib.suppress(UsageError):
+                await trial.apply_samples(each.samples, note=f"edits the samples: {each.what}")
+                await trial.settles()
+                moments[f"from after {each.what}"] = await trial.setup.objects.version()
+        moments["from when their namesakes were being deleted"] = await _make_again(trial)
+        await trial.settles()
+        for when, version in moments.items():
+            before = {each["metadata"]["uid"]: each for each in await trial.state()}
+            leader = await _with_old_view(trial, leader, version, when)
+            after = {
+                each["metadata"]["uid"]
+                for each in await trial.state()
+                if "deletionTimestamp" not in each["metadata"]
+            }
+            if lost := [
+                trial.setup.expected.name_of(each) for uid, each in before.items() if uid not in after
+            ]:
+                differences = [f"{each}: it was deleted" for each in lost]
+                raise Failed(f"Shown the samples {when}, it deleted {', '.join(lost)}.", differences)
+            await trial.settles()
+    return f"It destroyed nothing in {len(moments)} older view(s)."
+
+
+async def _with_old_view(trial: Trial, leader: Replica, version: str, when: str) -> Replica:
+    """As an API server whose cache lags: lists that take any age get that version, and their watches wait."""
+    leader.kill()
+    await trial.remove_lock()
+    has_caught_up, lagging = asyncio.Event(), set[str]()
+
+    async def on_request(replica: Replica, request: web.Request, forward: Forward) -> web.StreamResponse:
+        exchange = replica.proxy.exchange_of(request)
+        if exchange.verb == "watch" and exchange.path in lagging:
+            await has_caught_up.wait()
+        if has_caught_up.is_set() or not exchange.takes_any_age or exchange.resource == "leases":
+            return await forward()
+        query = {name: value for name, value in request.query.items() if name != "limit"}
+        query |= {"resourceVersion": version, "resourceVersionMatch": "Exact"}
+        try:
+            old = await trial.setup.objects.api.transport.send(
+                Request("GET", request.path, "list", 10.0, query)
+            )
+        except ApiError:
+            return await forward()
+        lagging.add(exchange.path)
+        exchange.status, exchange.fault = 200, "an older view"
+        return web.Response(body=old, content_type="application/json")
+
+    trial.note(f"restarts it with a view {when}")
+    leader = await trial.start_leader(on_request=on_request)
+    await asyncio.sleep(_OLD_VIEW + 2 * trial.setup.quiet)
+    has_caught_up.set()
+    trial.note("lets its view catch up")
+    return leader

@@ -1,0 +1,56 @@
+"""A sound operator, and everyday bugs for it. The file named by DEFECT_FILE says which it has."""
+
+import os
+import secrets
+from pathlib import Path
+
+from standfast import Operator
+from standfast.kinds import ObjectMeta
+from standfast.kinds.apps_v1 import Deployment
+from standfast.kinds.core_v1 import ConfigMap, Secret
+from tests.harness.widgets import Widget
+
+IS_OLD = os.environ.get("IS_OLD") == "yes"
+DEFECT = Path(os.environ["DEFECT_FILE"]).read_text()
+operator = Operator("small")
+served = set()
+
+
+def named(widget, part):
+    return ObjectMeta(name=f"{widget.metadata.name}-{part}")
+
+
+def login(widget, part, password):
+    return Secret(metadata=named(widget, part), string_data={"url": f"db://app:{password}@db"})
+
+
+@operator.reconcile(Widget, owns=[ConfigMap, Deployment, Secret], prune=DEFECT != "no pruning")
+async def handle(widget, ctx):
+    if DEFECT == "remembers names" and widget.metadata.name in served and not widget.status.length:
+        return
+    served.add(widget.metadata.name)
+    password = secrets.token_hex(8)
+    server = Secret(metadata=named(widget, "server"), string_data={"password": password})
+    if DEFECT == "new password until done" and not widget.status.length:
+        await ctx.apply(server)
+    elif DEFECT == "two passwords":
+        await ctx.create_once(server)
+    else:
+        password = (await ctx.create_once(server)).data["password"].decode()
+    await ctx.create_once(login(widget, "client", password))
+    for name in [*(widget.spec.refs or ()), *(["legacy"] if IS_OLD else [])]:
+        await ctx.apply(ConfigMap(metadata=named(widget, name)))
+    await ctx.apply(ConfigMap(metadata=named(widget, "unowned")), owned=False)
+    labels = {"app": widget.metadata.name}
+    pod = {"containers": [{"name": "app", "image": "app:1" if IS_OLD else "app:2"}]}
+    spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
+    await ctx.apply({"apiVersion": "apps/v1", "kind": "Deployment", "spec": spec})
+    widget.status.length = 1
+
+
+@operator.finalize(Widget)
+async def clean_up(widget, ctx):
+    if DEFECT == "clean-up raises":
+        raise KeyError("a typo in the clean-up")
+    if DEFECT != "no clean-up":
+        await ctx.client.delete(ConfigMap, named(widget, "unowned").name)

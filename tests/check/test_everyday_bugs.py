@@ -1,0 +1,69 @@
+"""The drills find an operator's everyday bugs, and pass it without them."""
+
+import asyncio
+import json
+import sys
+
+import pytest
+
+from tests.check.small import SAMPLE, TIMING, drilling
+
+WITH_REFS = SAMPLE | {"spec": {"refs": ["a", "b"]}}
+RUN = [sys.executable, "-m", "standfast", "run", "tests.check.everyday", *TIMING]
+BUGS = [
+    (
+        "edit",
+        "no pruning",
+        "spec.refs, it does not end as it does when made so: After 5 s, ConfigMap default/one-",
+    ),
+    ("delete", "clean-up raises", "Widget default/one: it still waits for the finalizer standfast.dev/small"),
+    ("delete", "no clean-up", "ConfigMap default/one-unowned: it is left, and has no owner"),
+    ("recreate", "remembers names", "made again: After 5 s, ConfigMap default/one-a: it is missing"),
+    (
+        "sigkill",
+        "two passwords",
+        "data.url of Secret default/one-client no longer agrees with data.password of",
+    ),
+    (
+        "sigkill",
+        "new password until done",
+        "data.password of Secret default/one-server was given a new value",
+    ),
+    ("upgrade", "no pruning", "ConfigMap default/one-legacy: it is extra"),
+]
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.server
+async def test_each_bug_is_found_and_the_sound_operator_passes(tmp_path, monkeypatch):
+    options = {"from_command": ["env", "IS_OLD=yes", *RUN], "most_kills": 2, "jobs": 2}
+    options["seed"] = 6  # so that the first kill comes between the two Secrets
+    options["assertion"] = f'kubectl get secret one-client && ! grep -q "fails the check" {tmp_path}/defect'
+    async with drilling(tmp_path, monkeypatch, command=RUN, sample=WITH_REFS, **options) as run:
+        sound = await asyncio.gather(
+            *(run(drill, "") for drill in ("works", "delete", "recreate", "upgrade"))
+        )
+        assert [each.verdict for each in sound] == ["passed"] * 4, sound
+        assert "Deployment default/one (spec.containers[0].image)" in sound[-1].detail
+        found = {(drill, bug): await run(drill, bug) for drill, bug, _ in BUGS}
+        assert "The --assert command exited with status 1" in (await run("idle", "fails the check")).detail
+    for drill, bug, said in BUGS:
+        assert (found[drill, bug].verdict, said in found[drill, bug].detail) == ("failed", True), found[
+            drill, bug
+        ]
+    assert "a typo in the clean-up" in found["delete", "clean-up raises"].log
+    assert found["delete", "no clean-up"].differences == [
+        "ConfigMap default/one-unowned: it is left, and has no owner"
+    ]
+
+
+@pytest.mark.server
+async def test_deleting_on_the_word_of_an_older_view_is_found(tmp_path, monkeypatch):
+    command = [sys.executable, "-m", "tests.check.lagging"]
+    (tmp_path / "edit.json").write_text(json.dumps(SAMPLE | {"spec": {"refs": ["a"]}}))
+    async with drilling(
+        tmp_path, monkeypatch, command=command, sample=WITH_REFS, edit=[tmp_path / "edit.json"]
+    ) as run:
+        careless, careful = await run("stale", "trusts its view"), await run("stale", "")
+    assert (careless.verdict, careless.differences) == ("failed", ["ConfigMap default/one-b: it was deleted"])
+    assert careful.verdict == "passed", careful

@@ -1,0 +1,107 @@
+"""The rules by which the drills make edits and judge states."""
+
+import base64
+
+from standfast.testing.drills.edits import derived
+from standfast.testing.drills.end_state import Expectation, Run
+from standfast.testing.drills.garbage import collectable, finishable
+
+
+def test_edits_follow_the_schema_and_each_way_gets_its_turn():
+    fields = {
+        "size": {"type": "integer", "maximum": 3},
+        "tier": {"enum": ["small", "large"]},
+        "zones": {"type": "array", "minItems": 1},
+        "pinned": {"type": "array", "minItems": 1},
+    }
+    schema = {"properties": {"spec": {"required": ["name", "size", "zones", "pinned"], "properties": fields}}}
+    version = {"name": "v1", "schema": {"openAPIV3Schema": schema}}
+    crd = {
+        "kind": "CustomResourceDefinition",
+        "spec": {"group": "x.dev", "names": {"kind": "Db"}, "versions": [version]},
+    }
+    spec = {"name": "a", "size": 3, "tier": "small", "zones": ["a", "b"], "pinned": ["a"]}
+    sample = {"apiVersion": "x.dev/v1", "kind": "Db", "metadata": {"name": "one"}, "spec": spec}
+    stored = {0: sample | {"spec": spec | {"replicas": 1}, "status": {"count": 1}}}  # with a default
+    edits = {each.what: each.samples[0]["spec"] for each in derived([sample], stored, [crd], 0, 99)}
+    assert edits.keys() == {
+        "setting spec.size to 2",
+        "setting spec.tier to 'large'",
+        "setting spec.replicas to 2",
+        "dropping spec.tier",
+        "shortening spec.zones",
+    }
+    assert edits["shortening spec.zones"] == spec | {"zones": ["a"]}
+    assert {each.what.split()[0] for each in derived([sample], stored, [crd], 0, 3)} == {
+        "setting",
+        "dropping",
+        "shortening",
+    }
+
+
+def state(password, copy=None, stamp="2026-01-01T00:00:00Z"):
+    secret = {
+        "kind": "Secret",
+        "metadata": {"name": "s"},
+        "data": {"p": base64.b64encode(password.encode()).decode()},
+    }
+    return [
+        secret,
+        {
+            "kind": "ConfigMap",
+            "metadata": {"name": "c"},
+            "data": {"dsn": f"u:{copy or password}@db", "at": stamp},
+        },
+    ]
+
+
+def test_random_values_must_agree_and_stay_if_they_did():
+    first, second = "0b1c2d3e-0000-4000-8000-00000000000a", "0b1c2d3e-0000-4000-8000-00000000000b"
+    third = first.replace("a", "c")
+    expected = Expectation.learned_from_runs(
+        Run(state(first), state(first)), Run(state(second), state(second))
+    )
+    assert expected.differences(state(third, stamp="2027-01-01T00:00:00Z")) == []
+    assert expected.differences(state(third, copy=first)) == [
+        "data.dsn of ConfigMap c no longer agrees with data.p of Secret s, as it did without faults"
+    ]
+    assert len(expected.rotations([*state(first), *state(third)], only_secrets=False)) == 2
+    assert len(expected.rotations([*state(first), *state(third)], only_secrets=True)) == 1
+    rotating = Expectation.learned_from_runs(
+        Run(state(first), [*state(third), *state(first)]), Run(state(second), [])
+    )
+    assert rotating.rotations([*state(first), *state(third)], only_secrets=False) == []
+
+
+def test_garbage_is_what_a_cluster_would_remove():
+    def obj(name, *owners, namespace="shop", kind="ConfigMap", **metadata):
+        references = [{"uid": each} for each in owners]
+        return {
+            "kind": kind,
+            "metadata": {
+                "name": name,
+                "uid": name,
+                "namespace": namespace,
+                "ownerReferences": references,
+                **metadata,
+            },
+        }
+
+    def names(objects):
+        return [each["metadata"]["name"] for each in objects]
+
+    leaving = {"deletionTimestamp": "now"}
+    alive = [
+        *(
+            obj("living"),
+            obj("lost", "dead"),
+            obj("shared", "dead", "living"),
+            obj("of-a-stranger", "unseen"),
+        ),
+        obj("cluster-wide", "dead", namespace=""),
+        *(obj("closing", kind="Namespace", namespace="", **leaving), obj("inside", namespace="closing")),
+        obj("claim", finalizers=["kubernetes.io/pvc-protection"], **leaving),
+        obj("held", "dead", finalizers=["example.com/clean-up"], **leaving),
+    ]
+    seen = {each["metadata"]["uid"]: each for each in [*alive, obj("dead")]}
+    assert (names(collectable(alive, seen)), names(finishable(alive))) == (["lost", "inside"], ["claim"])
