@@ -17,8 +17,9 @@ async def test_a_program_that_ignores_kubeconfig_still_gets_the_proxy(tmp_path, 
     for name, text in (("user/.kube/config", "production"), ("user/tool", " kept"), ("proxied", "proxy")):
         (tmp_path / name).write_text(text)
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
-    inputs = types.SimpleNamespace(command=["sh", "-c", "cat ~/.kube/config ~/tool"])
-    replica = Replica("replica-1", inputs, types.SimpleNamespace(kubeconfig=tmp_path / "proxied"), tmp_path)
+    inputs = types.SimpleNamespace(namespace="default")
+    proxy = types.SimpleNamespace(kubeconfig=tmp_path / "proxied")
+    replica = Replica("replica-1", inputs, proxy, tmp_path, ["sh", "-c", "cat ~/.kube/config ~/tool"], "")
     await eventually(lambda: replica.process.poll() is not None)
     assert replica.log_tail == "proxy kept"
 

@@ -16,8 +16,9 @@ from standfast.deploy.rbac import Placement, rbac_for
 from standfast.kinds import kind_of
 from standfast.kinds.apiextensions_v1 import CustomResourceDefinition
 from standfast.kinds.core_v1 import ConfigMap
-from standfast.operator.migration import Migration, _with_served_versions
+from standfast.operator.migration import Migration
 from standfast.operator.operator import declarations_of
+from standfast.reconcile.fields import with_served_versions
 from standfast.support.errors import UsageError
 from standfast.support.waiting import running
 from standfast.testing.replica import eventually
@@ -309,7 +310,7 @@ def test_one_managers_entries_of_both_versions_are_merged():
         for version, field in (("a/v1", "f:x"), ("a/v2", "f:y"))
     )
     merged = new | {"fieldsV1": {"f:spec": {"f:x": {}, "f:y": {}}}}
-    assert _with_served_versions([new, old], frozenset({"a/v2"}), "a/v2") == [merged]
+    assert with_served_versions([new, old], frozenset({"a/v2"}), "a/v2") == [merged]
 
 
 def test_someone_elses_kind_is_not_migrated():
