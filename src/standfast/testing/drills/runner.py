@@ -32,7 +32,8 @@ from standfast.testing.drills.inputs import (
     read_objects,
 )
 from standfast.testing.drills.objects import Objects
-from standfast.testing.drills.trial import Evidence, Setup, Trial, Trials
+from standfast.testing.drills.setup import Evidence, Setup
+from standfast.testing.drills.trial import Trial, Trials
 from standfast.testing.plane.control_plane import ControlPlane
 
 T = TypeVar("T")

@@ -11,9 +11,8 @@ import os
 import signal
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from aiohttp import web
 
@@ -25,14 +24,11 @@ from standfast.support.redaction import note_secret
 from standfast.support.waiting import running
 from standfast.testing.drills.end_state import Expectation, Run, summary
 from standfast.testing.drills.garbage import collectable, finishable
-from standfast.testing.drills.inputs import Failed, Inputs, TimelineEntry
-from standfast.testing.drills.objects import Address, Lock, Objects, is_work
+from standfast.testing.drills.inputs import Failed, TimelineEntry
+from standfast.testing.drills.objects import Address, Lock, is_work
 from standfast.testing.drills.replica import Replica, own_environment
-from standfast.testing.plane.control_plane import ControlPlane
+from standfast.testing.drills.setup import Evidence, Setup
 from standfast.testing.proxy import Exchange, FaultProxy, Forward
-
-if TYPE_CHECKING:
-    from standfast.testing.drills.webhooks import WebhookService
 
 _LEAST_TIME_TO_START = 30.0
 _TIME_TO_WATCH = 3.0  # an operator that polls never does
@@ -42,38 +38,6 @@ _TIME_TO_SEE_WEBHOOKS = 0.5  # the server reads their configurations from a cach
 
 
 OnRequest = Callable[[Replica, web.Request, Forward], Awaitable[web.StreamResponse]]
-
-
-@dataclass
-class Evidence:
-    """Of several trials in a drill, the last is shown."""
-
-    timeline: list[TimelineEntry] = field(default_factory=list)
-    log: str = ""
-    refusals: dict[str, None] = field(default_factory=dict)  # of all of them
-
-
-@dataclass
-class Setup:
-    """One control plane, and what the runs without faults have shown."""
-
-    inputs: Inputs
-    plane: ControlPlane
-    objects: Objects
-    folder: Path
-    webhooks: "WebhookService | None"
-    quiet: float
-    expected: Expectation = field(default_factory=Expectation)
-    first_run: Run = field(default_factory=lambda: Run([], []))
-    first_evidence: Evidence = field(default_factory=Evidence)
-    subjects: dict[int, Json] = field(default_factory=dict)  # the samples that it serves, by their place
-    lock: Lock | None = None
-    lease_seconds: float = 0.0
-    writes: int = 0
-    does_anything: bool = False
-    takes_any_age: bool = False
-    is_known: bool = False
-    written: set[Address] = field(default_factory=set)
 
 
 class Trials:
@@ -97,9 +61,8 @@ class Trial:
         self.applied_at = math.inf  # when they first were
         self.changed_at = 0.0  # the last change that `settles` saw
         self.is_collecting = False
-        self.rotation: Literal["none", "secrets", "any"] = (
-            "none"  # "secrets": all but those may get new values
-        )
+        # Which random values may get new ones. With "secrets", all but those in Secrets.
+        self.rotation: Literal["none", "secrets", "any"] = "none"
         self._evidence = evidence
         self._began = clock.now()
         self._proxies = contextlib.AsyncExitStack()
@@ -184,10 +147,8 @@ class Trial:
         await self.add_pod(name)
         folder = Path(tempfile.mkdtemp(dir=self.setup.folder))
         proxy = await self._proxies.enter_async_context(FaultProxy(self.setup.plane, folder))
-        inputs, certificates = (
-            self.setup.inputs,
-            str(self.setup.webhooks.certificates if self.setup.webhooks else ""),
-        )
+        inputs, webhooks = self.setup.inputs, self.setup.webhooks
+        certificates = str(webhooks.certificates) if webhooks else ""
         if inputs.account:
             proxy.act_as(f"system:serviceaccount:{inputs.account.namespace}:{inputs.account.name}")
         self.replicas.append(
@@ -334,9 +295,6 @@ class Trial:
                 self.changed_at = clock.now()
                 if self.changed_at > began + self.setup.inputs.timeout:
                     raise Failed(f"It never settles, even without faults: {changes[0]}.", changes)
-        for secret in (each for each in state if each["kind"] == "Secret"):  # its log may hold them
-            for encoded in (secret.get("data") or {}).values():
-                note_secret(base64.b64decode(encoded))
         return Run(state, self.history)
 
     async def converges(
@@ -407,6 +365,9 @@ class Trial:
                     replica.start()
 
     def _record(self) -> None:
+        for secret in (each for each in self.history if each["kind"] == "Secret"):  # its log may hold them
+            for encoded in (secret.get("data") or {}).values():
+                note_secret(base64.b64decode(encoded))
         logs = [f"{each.name}:\n{tail}" for each in self.replicas[-2:] if (tail := each.log_tail)]
         self._evidence.log = "\n".join(logs)
         if self.setup.inputs.account:
