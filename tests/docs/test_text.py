@@ -37,7 +37,7 @@ def test_the_readme_links_every_page():
 def command_lines():
     for page in manual.PAGES:
         for line in manual.shell_lines(page):
-            if re.match(r"\s*(standfast|\./dev(?! test| lint)) ", line):
+            if re.match(r"\s*(standfast|\./dev(?! test| lint| simulate)) ", line):
                 yield pytest.param(line, id=f"{page.stem}: {line[:40]}")
 
 

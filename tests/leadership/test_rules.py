@@ -43,6 +43,14 @@ def test_a_standby_waits_the_records_duration_by_its_own_clock():
     assert candidate.to_acquire(140).purpose is Purpose.ACQUIRE
 
 
+def test_a_standby_that_was_frozen_reads_again_since_a_restore_may_have_reused_the_version():
+    candidate = Candidate("me", Timing())
+    candidate.saw(record("other", version="7"), now=0)
+    assert isinstance(candidate.to_acquire(40), Read)
+    candidate.saw(record("third", version="7"), now=40)
+    assert candidate.to_acquire(40) == Wait(42)
+
+
 def test_a_deleted_lease_is_not_a_released_one():
     candidate = Candidate("me", Timing())
     candidate.saw(record("other"), now=0)

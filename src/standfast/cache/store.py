@@ -20,7 +20,7 @@ _MOST_SAMPLE_CANDIDATES = 256
 class _Listing(NamedTuple):
     """A list under way, and the writes of ours that it is sure to hold."""
 
-    unlisted: set[Key]
+    unlisted: dict[Key, None]
     ahead: dict[Key, int]
     deleted: set[str]
 
@@ -72,7 +72,7 @@ class Store:
     def begin_list(self) -> None:
         """Called before the list is requested, so that it will hold every write answered so far."""
         ahead = (self._listing.ahead if self._listing else {}) | self._ahead
-        self._listing = _Listing({key for key, _ in self.items()}, ahead, set(self._deleted))
+        self._listing = _Listing({key: None for key, _ in self.items()}, ahead, set(self._deleted))
         # The list overrules them, even where a restore took versions back and brought objects back.
         self._ahead = {}
         self._recently_gone.clear()
@@ -80,7 +80,7 @@ class Store:
     def listed(self, key: Key, entry: Entry) -> None:
         """Takes effect at once: holding a whole second copy until the end would double the memory."""
         assert self._listing
-        self._listing.unlisted.discard(key)
+        self._listing.unlisted.pop(key, None)
         if entry.uid in self._listing.deleted:
             self._listing.deleted.remove(entry.uid)
             self._deleted.pop(entry.uid, None)
@@ -123,7 +123,7 @@ class Store:
             return
         self._ahead[key] = version
         if self._listing:
-            self._listing.unlisted.add(key)  # the list may be newer still, and lack it
+            self._listing.unlisted[key] = None  # the list may be newer still, and lack it
         self._put(key, entry)
 
     def deleted(self, key: Key, uid: str) -> None:

@@ -14,28 +14,28 @@ V = TypeVar("V", bound=Hashable)
 
 
 class Index(Generic[V]):
-    """Files each key under any number of values."""
+    """Files each key under any number of values, and finds keys in the order in which they were filed."""
 
     def __init__(self) -> None:
-        self._keys: dict[V, set[Key]] = {}
+        self._keys: dict[V, dict[Key, None]] = {}
         self._values: dict[Key, Collection[V]] = {}
 
     def file(self, key: Key, values: Iterable[V]) -> None:
         """Replaces what `key` was filed under."""
         for value in self._values.pop(key, ()):
-            self._keys[value].discard(key)
+            del self._keys[value][key]
             if not self._keys[value]:
                 del self._keys[value]
         if distinct := tuple(set(values)):  # far smaller than a set
             self._values[key] = distinct
             for value in distinct:
-                self._keys.setdefault(value, set()).add(key)
+                self._keys.setdefault(value, {})[key] = None
 
     def add(self, key: Key, value: V) -> None:
         values = self._values.get(key, ())
         self._values[key] = values = values if isinstance(values, set) else set(values)
         values.add(value)
-        self._keys.setdefault(value, set()).add(key)
+        self._keys.setdefault(value, {})[key] = None
 
     def find(self, value: V) -> tuple[Key, ...]:
         return tuple(self._keys.get(value, ()))

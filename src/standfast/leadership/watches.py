@@ -31,10 +31,10 @@ class LockWatches:
 
     def watch(self, kind: Kind, keys: Iterable[Key], tell: Tell) -> None:
         """From now on, watches just these objects of that kind."""
-        wanted = {(kind, key) for key in keys}
+        wanted = dict.fromkeys((kind, key) for key in keys)
         for unwanted in [each for each in self._watches if each[0] == kind and each not in wanted]:
             self._watches.pop(unwanted).cancel()
-        for _, key in wanted - self._watches.keys():
+        for _, key in [each for each in wanted if each not in self._watches]:
             task = self._watches[kind, key] = asyncio.create_task(self._keep_watching(kind, key, tell))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)

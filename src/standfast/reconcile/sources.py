@@ -121,11 +121,12 @@ class Referenced(_Watched):
             self._by_label.file(key, min(choices, key=self._by_label.count, default=[(where, None)]))
 
     def _concerned(self, key: Key, old: Entry | None, new: Entry | None) -> Iterable[tuple[Key, bool]]:
-        concerned = set(self._by_name.find(key))
+        concerned = dict.fromkeys(self._by_name.find(key))
+        wheres = dict.fromkeys(("", key.namespace))
         for labels in [entry.labels for entry in (old, new) if entry] if self._selectors else ():
-            places = [(where, label) for where in {"", key.namespace} for label in (None, *labels_in(labels))]
-            candidates = {each for place in places for each in self._by_label.find(place)}
-            concerned.update(each for each in candidates if self._selectors[each].matches(labels))
+            places = [(where, label) for where in wheres for label in (None, *labels_in(labels))]
+            candidates = dict.fromkeys(each for place in places for each in self._by_label.find(place))
+            concerned |= {each: None for each in candidates if self._selectors[each].matches(labels)}
         return [(primary, False) for primary in concerned]
 
 

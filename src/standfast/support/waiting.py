@@ -14,7 +14,7 @@ class Notifier:
     """Lets tasks wait for a condition, which is looked at again on each `notify`."""
 
     def __init__(self) -> None:
-        self._waiters: set[asyncio.Future[None]] = set()
+        self._waiters: dict[asyncio.Future[None], None] = {}
 
     def notify(self) -> None:
         for waiter in self._waiters:
@@ -27,11 +27,11 @@ class Notifier:
             async with asyncio.timeout(timeout):
                 while not condition():
                     waiter = asyncio.get_running_loop().create_future()
-                    self._waiters.add(waiter)
+                    self._waiters[waiter] = None
                     try:
                         await waiter
                     finally:
-                        self._waiters.discard(waiter)
+                        del self._waiters[waiter]
         return bool(condition())
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from standfast.client.http.connection import Connection
 from standfast.client.http.route import Route
-from standfast.support import clock
+from standfast.support.clock import Clock
 from standfast.support.waiting import Notifier
 
 _LAST_CHANCE = 2.0  # a request on a healthy connection is mostly answered by then
@@ -28,7 +28,7 @@ class ConnectionGroup:
     async def take(self) -> Connection:
         while self._idle:
             until, connection = self._idle.pop()
-            if connection.is_reusable and clock.now() < until:
+            if connection.is_reusable and self._pool.clock.now() < until:
                 return connection
             connection.abort()
         return await self._pool.connect(self.tls)
@@ -37,7 +37,7 @@ class ConnectionGroup:
         if self.is_retired or not connection.is_reusable:
             connection.abort()
             return
-        self._idle.append((clock.now() + _LONGEST_IDLE, connection))
+        self._idle.append((self._pool.clock.now() + _LONGEST_IDLE, connection))
         self._sweep = self._sweep or asyncio.get_running_loop().call_later(_LONGEST_IDLE, self._close_stale)
 
     def retire(self) -> None:
@@ -49,7 +49,7 @@ class ConnectionGroup:
             self._idle.pop()[1].abort()
 
     def _close_stale(self) -> None:
-        while self._idle and self._idle[0][0] <= clock.now():
+        while self._idle and self._idle[0][0] <= self._pool.clock.now():
             self._idle.pop(0)[1].abort()
         loop = asyncio.get_running_loop()
         self._sweep = loop.call_later(_LONGEST_IDLE, self._close_stale) if self._idle else None
@@ -58,12 +58,13 @@ class ConnectionGroup:
 class ConnectionPool:
     """Belongs to the event loop that first uses it."""
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, clock: Clock) -> None:
         self.is_closed = False
+        self.clock = clock
         self._route = route
-        self._open: set[Connection] = set()
+        self._open: dict[Connection, None] = {}
         self._current = ConnectionGroup(self, None)
-        self._movable: set[asyncio.Timeout] = set()
+        self._movable: dict[asyncio.Timeout, None] = {}
         self._closing = Notifier()
 
     @contextlib.contextmanager
@@ -76,7 +77,7 @@ class ConnectionPool:
             self._current = ConnectionGroup(self, tls)
         group = self._current
         if timer and may_move:
-            self._movable.add(timer)
+            self._movable[timer] = None
         try:
             yield group
         except (TimeoutError, asyncio.CancelledError) as error:
@@ -84,7 +85,8 @@ class ConnectionPool:
                 group.retire()  # where one went silent, the idle ones probably have too
             raise
         finally:
-            self._movable.discard(timer)
+            if timer:
+                self._movable.pop(timer, None)
 
     async def connect(self, tls: ssl.SSLContext | None, detour: Route | None = None) -> Connection:
         """One that takes a `detour` to another server is never handed out again."""
@@ -92,8 +94,8 @@ class ConnectionPool:
             connection = await (detour or self._route).connect(tls)
             connection.is_single_use = detour is not None
             if not self.is_closed:
-                self._open.add(connection)
-                connection.closed.add_done_callback(lambda _: self._open.discard(connection))
+                self._open[connection] = None
+                connection.closed.add_done_callback(lambda _: self._open.pop(connection))
                 return connection
             connection.abort()
         raise ConnectionAbortedError("the client was closed")

@@ -10,7 +10,6 @@ from standfast.client.errors import ApiError
 from standfast.client.http.connection import Connection
 from standfast.client.http.pool import ConnectionPool
 from standfast.client.http.request import Request
-from standfast.support import clock
 from standfast.support.waiting import Notifier
 
 _PERIOD = 10.0
@@ -31,6 +30,7 @@ class Heartbeat:
     ) -> None:
         self.missed_at = -math.inf
         self.misses = Notifier()
+        self.now = pool.clock.now
         self._pool = pool
         self._authenticator = authenticator
         self._message = message
@@ -60,7 +60,7 @@ class Heartbeat:
                 pause = _PERIOD
                 with contextlib.suppress(CredentialsError):  # requests report it
                     credentials = await self._authenticator.current()
-                    began = clock.now()
+                    began = self.now()
                     try:
                         if not (connection and connection.is_reusable):
                             with self._pool.attempt(tls := credentials.tls) as connections:
@@ -77,7 +77,7 @@ class Heartbeat:
                         has_answered = False
                     else:
                         has_answered = True
-                    took = clock.now() - began
+                    took = self.now() - began
                     if connection and not (connection.is_reusable and tls is credentials.tls):
                         connection.abort()
                 await asyncio.sleep(pause)
@@ -86,7 +86,7 @@ class Heartbeat:
                 connection.abort()
 
     def _miss(self) -> None:
-        self.missed_at = clock.now()
+        self.missed_at = self.now()
         self._pool.distrust_all()
         self.misses.notify()
 
@@ -97,7 +97,7 @@ class Stream:
     def __init__(
         self, connection: Connection, heartbeat: Heartbeat, explain: Callable[[OSError], ApiError]
     ) -> None:
-        self.opened_at = self.heard_at = clock.now()
+        self.opened_at = self.heard_at = heartbeat.now()
         self._connection = connection
         self._heartbeat = heartbeat
         self._explain = explain
@@ -128,7 +128,7 @@ class Stream:
         unfinished: list[bytes] = []
         try:
             while chunk := self._peeked or await self._connection.read_piece():
-                self._peeked, self.heard_at = b"", clock.now()
+                self._peeked, self.heard_at = b"", self._heartbeat.now()
                 *ends, rest = chunk.split(b"\n")
                 for end in ends:
                     line = b"".join([*unfinished, end])

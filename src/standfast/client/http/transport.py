@@ -7,6 +7,7 @@ import re
 import ssl
 from collections import Counter
 from collections.abc import Callable, Coroutine
+from random import Random
 from typing import Any, TypeVar
 
 from yarl import URL
@@ -22,6 +23,7 @@ from standfast.client.http.route import ProxyFailure, ProxyRefusal, Route
 from standfast.client.http.stream import Heartbeat, Stream
 from standfast.support import tracing
 from standfast.support.backoff import backoff, jittered
+from standfast.support.clock import SYSTEM_CLOCK, Clock
 from standfast.support.errors import describe
 
 T = TypeVar("T")
@@ -37,19 +39,28 @@ _MOST_WARNINGS = 256
 class Transport:
     """Belongs to the event loop that first uses it."""
 
-    def __init__(self, config: ClusterConfig, user_agent: str = "standfast") -> None:
+    def __init__(
+        self,
+        config: ClusterConfig,
+        user_agent: str = "standfast",
+        route: Callable[[ClusterConfig], Route] = Route,
+        clock: Clock = SYSTEM_CLOCK,
+        random: Random | None = None,
+    ) -> None:
         self.config = config
         self.answers: Counter[tuple[str, str]] = Counter()  # by method and status, for metrics
         self.on_refusal: Callable[[ApiError], None] = lambda error: None
         self._headers = [f"User-Agent: {user_agent}"]
         self._headers += () if config.disable_compression else ("Accept-Encoding: gzip",)
-        self._route = Route(config)
+        self._route = route(config)
+        self._clock = clock
+        self._random = random or Random()
         self._start_afresh()
         self._slots = asyncio.Semaphore(_MOST_REQUESTS_AT_ONCE)
         self._warned: set[bytes] = set()
 
     def _start_afresh(self) -> None:
-        self._pool = ConnectionPool(self._route)
+        self._pool = ConnectionPool(self._route, self._clock)
         self._heartbeat = Heartbeat(self._pool, self.config.authenticator, self._message)
 
     async def close(self) -> None:
@@ -117,7 +128,7 @@ class Transport:
                     has_renewed, pause = True, 0.0
                 else:
                     failures += 1
-                    pause = retry.after or jittered(backoff(failures, first=0.1, limit=2.0))
+                    pause = retry.after or jittered(backoff(failures, first=0.1, limit=2.0), self._random)
                 if failures >= request.attempts or loop.time() + pause >= deadline:
                     raise retry.error from None
             await pool.pause(pause)

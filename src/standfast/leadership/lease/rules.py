@@ -60,13 +60,14 @@ class Candidate:
         if now < self._paused_until:
             return Wait(self._paused_until)
         deadline = now + self._timing.request_timeout
-        if self._has_news():
+        # In case the watch is dead. And an old version is no safe precondition: a restore gives it out again.
+        poll_at = self._seen_at + self._timing.retry_period
+        if self._has_news() or now >= poll_at:
             return self._read(deadline)
         if now >= self._free_at:
             self._may_hold = True
             return Write(Purpose.ACQUIRE, self.record, now, deadline)
-        poll_at = self._seen_at + self._timing.retry_period  # in case the watch is dead
-        return self._read(deadline) if now >= poll_at else Wait(min(poll_at, self._free_at))
+        return Wait(min(poll_at, self._free_at))
 
     def to_hold(self, now: float) -> Step | Lost:
         give_up = self._renewed_at + self._timing.renew_deadline

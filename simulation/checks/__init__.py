@@ -1,0 +1,1 @@
+"""The promises of docs/guarantees.md, each with just the exceptions that it names."""
