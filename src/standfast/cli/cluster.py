@@ -9,6 +9,7 @@ import sys
 import time
 from typing import NoReturn
 
+from standfast.cli import options as flags
 from standfast.support.errors import UsageError
 from standfast.support.process import SIGNALS
 
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also run both of those and `standfast node`, so that Pods really run",
     )
+    flags.add_image_flag(parser, "--node")
     parser.add_argument(
         "--kubernetes-version",
         metavar="VERSION",
@@ -45,6 +47,7 @@ def run(options: argparse.Namespace) -> int:
         controller_manager=options.controller_manager,
         scheduler=options.scheduler,
         node=options.node,
+        images=flags.images(options),
         version=options.kubernetes_version,
     ) as plane:
         print(plane.kubeconfig, flush=True)

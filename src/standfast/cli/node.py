@@ -40,6 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-taint", action="store_true", help="with --name: take any Pod, not only tolerating ones"
     )
+    flags.add_image_flag(parser, "--name")
+    parser.add_argument("--egress-socket", type=Path, help=argparse.SUPPRESS)  # for the local control plane
     group = parser.add_argument_group("shutdown")
     group.add_argument("--shutdown-grace", metavar="TIME", help="for all Pods together (default: 30s)")
     group.add_argument(
@@ -87,6 +89,7 @@ def run(options: argparse.Namespace) -> int:
 
     _check_flags(options)
     _check_kubelet_flags(options)
+    images = flags.images(options)
     if options.priority_grace is None:
         total = 30.0 if options.shutdown_grace is None else flags.duration(options, "shutdown-grace")
         critical = total / 3 if options.critical_grace is None else flags.duration(options, "critical-grace")
@@ -101,7 +104,7 @@ def run(options: argparse.Namespace) -> int:
         source, whose = FolderSource(folder), str(options.pods.resolve())
     else:
         config = load_config(options.kubeconfig, options.context)
-        source = ClusterSource(config, is_tainted=not options.no_taint)
+        source = ClusterSource(config, is_tainted=not options.no_taint, egress_socket=options.egress_socket)
         whose = f"{config.server} {options.name}"
     require_extra("node", "dbus_fast", "grpclib")
     configure_logging(options.log_level, options.log_format)
@@ -117,7 +120,7 @@ def run(options: argparse.Namespace) -> int:
             kubelet = KubeletSettings(secure, tls, options.client_name or _API_SERVER)
             port = secure.getsockname()[1]
         name = options.name or socket.gethostname().lower()
-        node = NodeSettings(name, options.node_ip, options.pod_addresses, port)
+        node = NodeSettings(name, options.node_ip, options.pod_addresses, port, images)
         uvloop.run(serve(source, node, shutdown, stack.enter_context(state), listener, kubelet))
     return 0
 
@@ -127,6 +130,8 @@ def _check_flags(options: argparse.Namespace) -> None:
         raise UsageError(f"{options.name!r} cannot name a Node. Use lower-case letters, digits, '-' and '.'.")
     if options.check and not options.pods:
         raise UsageError("--check looks at a folder. Give it --pods FOLDER.")
+    if options.image and options.pods:
+        raise UsageError("--image is for a cluster's Pods. In a folder's, set workingDir.")
     if options.priority_grace is not None and (options.shutdown_grace or options.critical_grace):
         raise UsageError("--priority-grace replaces --shutdown-grace and --critical-grace. Leave those out.")
     try:

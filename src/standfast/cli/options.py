@@ -1,6 +1,8 @@
 """Flags that several commands share."""
 
 import argparse
+import os
+from pathlib import Path
 
 from standfast.leadership.lock import Timing
 from standfast.leadership.settings import LockSettings, new_identity
@@ -47,6 +49,28 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--log-format", choices=["auto", "text", "json"], default="auto", help="auto: text on a terminal"
     )
+
+
+def add_image_flag(parser: argparse.ArgumentParser, needs: str) -> None:
+    parser.add_argument(
+        "--image",
+        action="append",
+        default=[],
+        metavar="IMAGE[=FOLDER]",
+        help=f"with {needs}: run its containers in FOLDER (default: here), as your user; may repeat",
+    )
+
+
+def images(options: argparse.Namespace) -> dict[str, Path]:
+    folders = {}
+    for given in options.image:
+        image, _, folder = given.partition("=")
+        folders[image] = Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 (it never raises)
+        if not image or not os.path.isdir(folders[image]):  # noqa: PTH112
+            raise UsageError(
+                f"--image {given}: name an image and a folder that exists, as in widgets:1.0=src."
+            )
+    return folders
 
 
 def duration(options: argparse.Namespace, flag: str) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, Counter
 
 from standfast.client.events import Notice
-from standfast.kinds.core_v1 import Pod
+from standfast.kinds.core_v1 import Container, Pod
 from standfast.node.pods.admission import Identity
 from standfast.node.probes.network import NetworkProber
 from standfast.node.state import StateFolder
@@ -37,6 +37,10 @@ class PodSource:
 
     def tell(self, pod: Pod, notice: Notice) -> None:
         """Posts an Event."""
+
+    def hint_for(self, container: Container) -> str:
+        """What to add to the news that the container cannot start, or has failed."""
+        return ""
 
 
 class Metrics:

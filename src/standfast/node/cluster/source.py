@@ -14,14 +14,16 @@ from standfast.client.events import EventRecorder, Notice
 from standfast.client.http.transport import Transport
 from standfast.client.typed import BorrowedClient
 from standfast.kinds import kind_of
-from standfast.kinds.core_v1 import ConfigMap, Pod, Secret
+from standfast.kinds.core_v1 import ConfigMap, Container, Pod, Secret
 from standfast.node.agent import Agent
 from standfast.node.cluster.node_record import ApiServerHealth, NodeRecord
 from standfast.node.cluster.pod_report import PodStatusWriter
 from standfast.node.cluster.pod_tokens import pod_credentials
+from standfast.node.cluster.services import serve_services
 from standfast.node.host import PodSource
 from standfast.node.pods.admission import Identity
 from standfast.node.pods.environment import data_of
+from standfast.node.pods.images import image_hint
 
 _GRACE_ONCE_GONE = 2.0  # the kubelet's least, for a Pod that was force-deleted
 _RETRY_PAUSE = 2.0
@@ -29,12 +31,13 @@ _MOST_WAITING_EVENTS = 256
 
 
 class ClusterSource(PodSource):
-    def __init__(self, config: ClusterConfig, *, is_tainted: bool) -> None:
+    def __init__(self, config: ClusterConfig, *, is_tainted: bool, egress_socket: Path | None = None) -> None:
         transport = Transport(config, "standfast-node")
         # Each caller retries for itself, and a shutdown must learn of a failure at once.
         self._api = Api.over(transport, field_manager="standfast-node", timeout=10.0, attempts=1)
         self._client = BorrowedClient(self._api, "default")
         self._is_tainted = is_tainted
+        self._egress_socket = egress_socket
         self._server = ApiServerHealth()
         self._reports: dict[str, PodStatusWriter] = {}
         self._notices: asyncio.Queue[tuple[Pod, Notice]] = asyncio.Queue(_MOST_WAITING_EVENTS)
@@ -50,6 +53,8 @@ class ClusterSource(PodSource):
             await record.update_or_pause()  # first, so that no Pod of someone else's Node is ever run
             self._node = agent, record
             async with asyncio.TaskGroup() as tasks:
+                if self._egress_socket:
+                    tasks.create_task(serve_services(self._egress_socket, self._client, agent))
                 tasks.create_task(record.keep())
                 tasks.create_task(self._post_events(agent.node.name))
                 await self._follow_pods(agent, tasks)
@@ -77,6 +82,9 @@ class ClusterSource(PodSource):
             return shows_node and all(report.is_current for report in self._reports.values())
 
         await self._server.wait_for(is_done, give_up)
+
+    def hint_for(self, container: Container) -> str:
+        return image_hint(container)
 
     def tell(self, pod: Pod, notice: Notice) -> None:
         with contextlib.suppress(asyncio.QueueFull):

@@ -163,6 +163,7 @@ class ContainerWorker:
         self._host.metrics.restarts.inc(is_restart)
         started_at, variables = timestamp(), (self._credentials or {}) | (self._variables or {})
         self._enter(ContainerState(running=ContainerStateRunning(started_at=started_at)), quietly=True)
+        hint = self._host.source.hint_for(self.spec)
         with contextlib.ExitStack() as run:
             try:
                 run.callback(self.log.changed.notify)
@@ -171,9 +172,10 @@ class ContainerWorker:
                 actions = Actions(self._host, self._pod, self.spec, variables, output)
                 group = actions.start_program()
             except (StandfastError, OSError) as error:
-                self._worker.warn("Failed", f"{self.spec.name}: {error}")
+                cause = f"{error}{hint}"
+                self._worker.warn("Failed", f"{self.spec.name}: {cause}")
                 end = ContainerStateTerminated(
-                    exit_code=_NOT_STARTED, reason="StartError", message=as_message(error, 1024)
+                    exit_code=_NOT_STARTED, reason="StartError", message=as_message(cause, 1024)
                 )
             else:
                 run.callback(actions.kill_all)  # a fault of the agent's leaves no process
@@ -185,7 +187,7 @@ class ContainerWorker:
                 finally:
                     self._run = None
                 if status and not self._is_stopped():
-                    self._worker.warn("Exited", f"{self.spec.name} {describe_exit(status)}.")
+                    self._worker.warn("Exited", f"{self.spec.name} {describe_exit(status)}.{hint}")
                 code = status if status >= 0 else 128 - status
                 end = ContainerStateTerminated(exit_code=code, reason="Error" if code else "Completed")
         end.started_at, end.finished_at = started_at, timestamp()

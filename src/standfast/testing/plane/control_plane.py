@@ -1,6 +1,7 @@
 """Starts and stops a control plane."""
 
 import http.client
+import json
 import os
 import shutil
 import signal
@@ -103,9 +104,13 @@ class ControlPlane:
         controller_manager: bool = False,
         scheduler: bool = False,
         node: bool = False,
+        images: Mapping[str, str | os.PathLike[str]] | None = None,
         version: str | None = None,
         extra_apiserver_flags: Sequence[str] = (),
     ) -> None:
+        if images and not node:
+            raise UsageError("Only a node runs images. Add --node, or node=True.")
+        self._images = {image: Path(folder).absolute() for image, folder in (images or {}).items()}
         self._with_controller_manager = controller_manager or node
         self._with_scheduler = scheduler or node
         self._with_node = node
@@ -256,6 +261,7 @@ class ControlPlane:
         # A Pod's `standfast` or `python` is then the one that runs here.
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
         command = [sys.executable, "-m", "standfast", *_flags.node(self._require_running(), state.path)]
+        command += [f"--image={image}={folder}" for image, folder in self._images.items()]
         node = Component("node", command, self._folder, {"PATH": path})
         self._teardown.callback(node.process.stop, _flags.NODE_GRACE + 5)
         self._components.append(node)
@@ -281,6 +287,7 @@ class ControlPlane:
             self._require_running(), self._port, controller_manager=self._with_controller_manager
         )
         if self._with_node:
+            (self._folder.path / _flags.EGRESS_FILE).write_text(json.dumps(_flags.EGRESS))
             flags += _flags.apiserver_to_node(self._require_running(), self._usage_of("kube-apiserver"))
         apiserver = self._launch("kube-apiserver", [*flags, *self._extra_apiserver_flags])
         self._await(apiserver, self._probe("/readyz"))

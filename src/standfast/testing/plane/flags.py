@@ -26,6 +26,20 @@ ETCD_SOCKET = "etcd-clients:0"
 _ETCD_URL = f"unix://{ETCD_SOCKET}"
 _ETCD_PEER_URL = "unix://etcd-peers:0"
 
+# Nothing routes a Service's address here, so the API server asks the node for such connections.
+_EGRESS_SOCKET = "egress.socket"
+EGRESS_FILE = "egress.json"
+EGRESS = {
+    "apiVersion": "apiserver.k8s.io/v1beta1",
+    "kind": "EgressSelectorConfiguration",
+    "egressSelections": [
+        {
+            "name": "cluster",
+            "connection": {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": _EGRESS_SOCKET}}},
+        }
+    ],
+}
+
 
 def unused_port() -> int:
     """For a program that must be told its port long before it listens."""
@@ -77,6 +91,7 @@ def apiserver(credentials: Credentials, port: int, *, controller_manager: bool) 
 def apiserver_to_node(credentials: Credentials, usage: str) -> list[str]:
     """The node speaks no SPDY. `usage` is the server's `--help`, which lists the gates that can be set."""
     return [
+        f"--egress-selector-config-file={EGRESS_FILE}",
         f"--kubelet-certificate-authority={credentials.ca_file}",
         f"--kubelet-client-certificate={credentials.kubelet_client_certificate}",
         f"--kubelet-client-key={credentials.kubelet_client_key}",
@@ -129,6 +144,7 @@ def node(credentials: Credentials, state: Path) -> list[str]:
         f"--tls-private-key-file={credentials.node_key}",
         f"--client-ca-file={credentials.ca_file}",
         f"--client-name={KUBELET_CLIENT}",
+        f"--egress-socket={_EGRESS_SOCKET}",
         "--no-taint",
         "--no-logind",
         *(["--pod-addresses"] if sys.platform == "linux" else []),  # macOS has only 127.0.0.1
