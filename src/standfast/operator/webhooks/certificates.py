@@ -27,13 +27,18 @@ CONFIGURATIONS = {
     )
 }
 NAME_LABEL = "app.kubernetes.io/name"
+SECRET_SUFFIX = "-webhook-tls"
+# The manifests set these. kustomize can rename what they name.
+CONFIGURATION_VARIABLE = "STANDFAST_WEBHOOK_CONFIGURATION"
+SERVICE_VARIABLE = "STANDFAST_CONVERT_SERVICE"
 
 _RENEW_BEFORE = timedelta(days=120)
+_BUNDLE_ALONE: Json = {"f:spec": {"f:conversion": {"f:webhook": {"f:clientConfig": {"f:caBundle": {}}}}}}
 _END = b"-----END CERTIFICATE-----\n"
 
 
 def secret_name(webhook_name: str) -> str:
-    return f"{webhook_name}-webhook-tls"
+    return webhook_name + SECRET_SUFFIX
 
 
 class Served:
@@ -69,8 +74,12 @@ class OwnCertificate:
 
     period = 10.0
 
-    def __init__(self, api: Api, secret: Key, callers: Sequence[tuple[Kind, str]]) -> None:
-        """`callers` are the objects that tell the API server where the webhooks are, and whom to trust."""
+    def __init__(self, api: Api, secret: Key, callers: Sequence[tuple[Kind, str]], service: str = "") -> None:
+        """`callers` are the objects that tell the API server where the webhooks are, and whom to trust.
+
+        If our `service` for conversions is known, a CRD that calls another is left to that installation.
+        """
+        self._host = f"{service}.{secret.namespace}.svc" if service else ""
         self._api = api
         self._secret = secret
         self._callers = callers
@@ -84,26 +93,18 @@ class OwnCertificate:
 
     async def _refresh(self, served: Served) -> None:
         callers = [(kind, await self._read_caller(kind, name)) for kind, name in self._callers]
+        callers = [(kind, caller) for kind, caller in callers if kind != CRD or self._calls_us(caller)]
         configs = [config for _, caller in callers for config in _client_configs(caller).values()]
-        data = await self._current({_host_of(config) for config in configs}, configs)
+        data = await self._current({self._host, *map(_host_of, configs)} - {""}, configs)
         bundle = base64.b64encode(data["ca.crt"]).decode()
         for kind, caller in callers:
             stale = [
                 path for path, config in _client_configs(caller).items() if config.get("caBundle") != bundle
             ]
-            if stale:
-                unchanged = {
-                    "op": "replace",
-                    "path": "/metadata/resourceVersion",
-                    "value": caller["metadata"]["resourceVersion"],
-                }
-                steps = [
-                    unchanged,
-                    *({"op": "add", "path": f"{path}/caBundle", "value": bundle} for path in stale),
-                ]
-                await self._api.patch(
-                    kind, Key("", caller["metadata"]["name"]), steps, content_type=JSON_PATCH
-                )
+            steps = [{"op": "add", "path": f"{path}/caBundle", "value": bundle} for path in stale]
+            patched = await self._patch(kind, caller, steps)
+            if kind == CRD:
+                await self._patch(kind, patched, self._disowning(patched))
         # A renewed one is served a round after its authority was published, when every API server has it.
         if not served.chain or self._trusted == data["tls.crt"]:
             served.load(
@@ -116,12 +117,41 @@ class OwnCertificate:
             )
         self._trusted = data["tls.crt"]
 
+    def _calls_us(self, crd: Json) -> bool:
+        [config] = _client_configs(crd).values()
+        return "service" not in config or self._host in ("", _host_of(config))
+
+    def _disowning(self, crd: Json) -> list[Json]:
+        """A bundle with a manager would outlast an apply that removes the webhook, and so fail it."""
+        entries = crd["metadata"].get("managedFields") or []
+        others = [
+            entry
+            for entry in entries
+            if (entry.get("manager"), entry.get("operation")) != (self._api.field_manager, "Update")
+            or entry.get("fieldsV1") != _BUNDLE_ALONE
+        ]
+        step = {"op": "replace", "path": "/metadata/managedFields", "value": others}
+        return [step] if 0 < len(others) < len(entries) else []
+
+    async def _patch(self, kind: Kind, caller: Json, steps: list[Json]) -> Json:
+        if not steps:
+            return caller
+        metadata = caller["metadata"]
+        unchanged = {
+            "op": "replace",
+            "path": "/metadata/resourceVersion",
+            "value": metadata["resourceVersion"],
+        }
+        key = Key("", metadata["name"])
+        return parse(await self._api.patch(kind, key, [unchanged, *steps], content_type=JSON_PATCH))
+
     async def _read_caller(self, kind: Kind, name: str) -> Json:
         with contextlib.suppress(NotFound):
             if _client_configs(caller := parse(await self._api.get(kind, Key("", name)))):
                 return caller
         raise StandfastError(
-            f"No {kind.name} {name} calls this operator. Apply what `standfast manifests` prints."
+            f"No {kind.name} {name} calls this operator. Apply what `standfast manifests` prints. "
+            "To rename objects with kustomize, start from what its --kustomize writes."
         )
 
     async def _current(self, hosts: set[str], configs: Sequence[Json]) -> dict[str, bytes]:
@@ -137,7 +167,8 @@ class OwnCertificate:
         authority = Authority()
         certificate, key = authority.issue_for_server(sorted(hosts))
         # Other replicas still serve what the last authority signed.
-        last = b"".join(base64.b64decode(configs[0].get("caBundle") or "").partition(_END)[:2])
+        bundle = next((config["caBundle"] for config in configs if config.get("caBundle")), "")
+        last = b"".join(base64.b64decode(bundle).partition(_END)[:2])
         data = {
             "ca.crt": authority.certificate + (last if last.endswith(_END) else b""),
             "tls.crt": certificate,

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
@@ -22,8 +23,10 @@ from standfast.operator.declarations import Declarations
 from standfast.operator.port import Port
 from standfast.operator.webhooks.admission import TIMEOUT_SECONDS, AdmissionRequest, Hook, admit
 from standfast.operator.webhooks.certificates import (
+    CONFIGURATION_VARIABLE,
     CONFIGURATIONS,
     CRD,
+    SERVICE_VARIABLE,
     MountedCertificate,
     OwnCertificate,
     Served,
@@ -89,11 +92,13 @@ class WebhookServer:
             self._certificate = MountedCertificate(settings.certificates)
         else:
             require_extra("webhooks", "cryptography")
+            configuration = os.environ.get(CONFIGURATION_VARIABLE) or settings.name
             callers = [
-                (CONFIGURATIONS[role], settings.name) for role in {hook.role for hook in declared.hooks}
+                (CONFIGURATIONS[role], configuration) for role in {hook.role for hook in declared.hooks}
             ]
             callers += [(CRD, name) for name in versions_of(declared.converters)]
-            self._certificate = OwnCertificate(api, Key(namespace, secret_name(settings.name)), callers)
+            secret, service = Key(namespace, secret_name(settings.name)), os.environ.get(SERVICE_VARIABLE, "")
+            self._certificate = OwnCertificate(api, secret, callers, service)
         name, labels = "controller_runtime_webhook_", ["webhook"]
         self._requests = Counter(
             name + "requests_total", "Requests, by status.", [*labels, "code"], registry=registry
