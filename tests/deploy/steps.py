@@ -12,13 +12,13 @@ from tests.harness.fleet import ROOT
 from tests.harness.proxy import kubeconfig_for
 
 
-def standfast(*arguments):
+def standfast(*arguments, cwd=ROOT):
     command = [sys.executable, "-m", "standfast", *map(str, arguments)]
-    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=60)
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=60)
 
 
-def manifests(*arguments):
-    done = standfast("manifests", *arguments)
+def manifests(*arguments, cwd=ROOT):
+    done = standfast("manifests", *arguments, cwd=cwd)
     assert (done.returncode, done.stderr) == (0, "")
     objects = list(yaml.safe_load_all(done.stdout))
     return SimpleNamespace(

@@ -66,7 +66,9 @@ async def install_for_development(
     for warning in left_out(crds, declared.classes):
         log.warning("%s", warning)
     await install_crds(client, crds)
-    for configuration in webhook_configurations(declared, webhook_name or declared.name, reach, namespaces):
+    for configuration in webhook_configurations(
+        declared, webhook_name or declared.name, reach, list(namespaces)
+    ):
         await client.apply(configuration)
 
 

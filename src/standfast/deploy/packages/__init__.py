@@ -1,0 +1,1 @@
+"""Manifests as folders: a Helm chart, or a kustomize base."""
