@@ -38,6 +38,19 @@ def test_the_project_works_as_it_stands(command, says):
     assert says in done.stdout
 
 
+def test_the_lock_pins_the_versions_that_are_tested_here_and_names_no_place(tmp_path):
+    def pins(text):
+        return {line.split()[0] for line in text.splitlines() if not line.startswith("#")}
+
+    assert main(["new", "greeter"]) == 0
+    lock = (tmp_path / "greeter/requirements.lock").read_text()
+    assert pins(lock) <= pins((ROOT / "requirements.lock").read_text()), "run scripts/lock"
+    assert all("==" in pin for pin in pins(lock))
+    assert "/" not in lock
+    renewal = lock.splitlines()[1].lstrip("# ")
+    assert renewal in (tmp_path / "greeter/README.md").read_text().splitlines()
+
+
 @pytest.mark.parametrize("name", ["", "My", "a_b", "a/b", "..", "1st", "é", "a\n", "x" * 64])
 def test_a_bad_name_is_refused(name, tmp_path, capsys):
     assert main(["new", name]) == 2

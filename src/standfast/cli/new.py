@@ -1,4 +1,4 @@
-"""Writes the folder NAME, with an operator, its test, pyproject.toml and a Dockerfile."""
+"""Writes the folder NAME, with an operator, its test, locked dependencies and a Dockerfile."""
 
 import argparse
 import keyword
@@ -16,7 +16,9 @@ _FILES = {
     "operator.py.in": "$module.py",
     "test.py.in": "test_$module.py",
     "pyproject.toml.in": "pyproject.toml",
+    "requirements.lock.in": "requirements.lock",  # scripts/lock writes it
     "Dockerfile.in": "Dockerfile",
+    "dockerignore.in": ".dockerignore",
     "README.md.in": "README.md",
     "ignore.in": ".gitignore",
 }
@@ -60,9 +62,8 @@ def run(options: argparse.Namespace) -> int:
     except OSError as error:
         raise StandfastError(f"Cannot write {error.filename or name}: {error.strerror}.") from None
     print(f"Wrote {name}/, which gets standfast from {url}. Next:\n")
-    print(
-        f"  cd {name}\n  python3 -m venv .venv && . .venv/bin/activate\n  pip install -e '.[test]'\n  pytest"
-    )
+    print(f"  cd {name}\n  python3 -m venv .venv && . .venv/bin/activate")
+    print("  pip install -c requirements.lock -e '.[test]'\n  pytest")
     return 0
 
 
