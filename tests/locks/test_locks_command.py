@@ -10,6 +10,7 @@ from standfast.cli.main import main
 from standfast.kinds import ObjectMeta
 from standfast.kinds.coordination_v1 import Lease, LeaseSpec
 from standfast.kinds.core_v1 import ConfigMap
+from standfast.kinds.events_v1 import Event
 from standfast.support import clock
 from tests.harness.proxy import refusal
 from tests.locks.steps import config_maps, is_untouched, make_lock, make_pod, set_status
@@ -102,6 +103,38 @@ async def test_repair_clears_only_what_is_proved_stale(locks, samples, why_stuck
     assert why_stuck in out
     assert await config_maps(client) == ["settings", "taken"]
     assert (await locks("--repair", "stuck"))[0] == 2
+    [event] = await client.list(Event)
+    assert (event.reason, event.note) == ("StaleLockRecovered", out.strip())
+    assert event.regarding.uid == samples["stuck"].metadata.uid
+
+
+async def test_repair_needs_no_right_to_post_events(locks, client, proxy, caplog):
+    async def refuse_events(request, forward):
+        return refusal(403) if request.path.endswith("/events") else await forward()
+
+    await make_lock(client, name="stuck")
+    proxy.on_request = refuse_events
+    assert (await locks("--repair", "stuck"))[0] == 0
+    assert await config_maps(client) == []
+    assert "/stuck is dropped" in caplog.text
+
+
+async def test_a_name_picks_one_lock_and_only_then_an_unmarked_config_map_is_one(locks, samples, client):
+    async def verdicts(*name):
+        status, out, _ = await locks(*name, "-ojson")
+        assert status == 0
+        return {each["name"]: each["verdict"] for each in json.loads(out)}
+
+    await make_lock(client, name="placeholder")
+    await make_lock(client, name="orphaned", annotations={"standfast.dev/holder": "a_1"})
+    listed = await verdicts()
+    assert "placeholder" not in listed
+    assert listed["orphaned"] == "stale"
+    for name, verdict in [("placeholder", "stale"), ("taken", "held"), ("silent", "expired")]:
+        assert await verdicts(name) == {name: verdict}
+    for name in ("absent", "settings"):
+        status, out, error = await locks(name)
+        assert (status, out, f"There is no lock {name}" in error) == (2, "", True)
 
 
 @pytest.mark.parametrize("change", [{"data": {"precious": "yes"}}, {"binaryData": {"precious": "eWVz"}}])
@@ -133,7 +166,15 @@ async def test_without_one_permission_it_shows_the_rest_and_fails(locks, samples
 
 
 @pytest.mark.parametrize(
-    "flags", [["--repair", "A/B"], ["-A", "--repair", "x"], ["-n", "A B"], ["-ojson", "--repair", "x"]]
+    "flags",
+    [
+        ["--repair", "A/B"],
+        ["-A", "--repair", "x"],
+        ["-n", "A B"],
+        ["-ojson", "--repair", "x"],
+        ["a,b"],
+        ["x", "--repair", "y"],
+    ],
 )
 async def test_a_wrong_call_sends_nothing(locks, proxy, flags):
     assert (await locks(*flags))[0] == 2

@@ -27,6 +27,7 @@ _NAMESPACE = Kind("", "v1", "Namespace", "namespaces", "Cluster")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", metavar="NAME", help="show only this lock")
     where = parser.add_mutually_exclusive_group()
     where.add_argument("-n", "--namespace", metavar="NAME", help="default: the Pod's, else the context's")
     where.add_argument("-A", "--all-namespaces", action="store_true")
@@ -45,6 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.namespace is not None:
         check_namespace(options.namespace)
+    if options.name is not None:
+        check_lock_name(options.name)
+        if options.repair is not None or options.fence is not None:
+            raise UsageError(f"--repair and --fence name their own lock. Leave out {options.name}.")
     if options.repair is not None:
         check_lock_name(options.repair)
         if options.all_namespaces:
@@ -82,25 +87,27 @@ async def _run(options: argparse.Namespace) -> int:
     namespace = "" if options.all_namespaces else options.namespace or config.namespace
     try:
         if options.repair is None:
-            return await _list(api, namespace, as_json=options.output == "json")
-        key = Key(namespace, options.repair)
-        print(one_line(f"Cleared the stale lock {key}: {await repair(api, key)}."))
+            return await _list(api, namespace, options.name, as_json=options.output == "json")
+        print(one_line(await repair(api, Key(namespace, options.repair))))
         return 0
     finally:
         await api.transport.close()
 
 
-async def _list(api: Api, namespace: str, *, as_json: bool) -> int:
+async def _list(api: Api, namespace: str, name: str | None, *, as_json: bool) -> int:
     reports: list[LockReport] = []
     status = 0
     for survey in (survey_leases, survey_for_life):
         try:
-            reports += await survey(api, namespace)
+            reports += await survey(api, namespace, name)
         except Forbidden as error:  # the other kind is still worth showing
             print(f"standfast: {error}", file=sys.stderr)
             status = 1
     if namespace and not reports:
         await _require_namespace(api, namespace)
+    where = f"namespace {namespace}" if namespace else "the cluster"
+    if name and not reports and not status:
+        raise UsageError(f"There is no lock {name} in {where}. `standfast locks -A` lists them.")
     reports.sort(key=lambda report: report.key)
     now = clock.wall_time()
     if as_json:
@@ -108,10 +115,7 @@ async def _list(api: Api, namespace: str, *, as_json: bool) -> int:
     elif reports:
         print(_as_table(reports, now, with_namespace=not namespace))
     elif not status:
-        print(
-            f"There are no locks in {f'namespace {namespace}' if namespace else 'the cluster'}.",
-            file=sys.stderr,
-        )
+        print(f"There are no locks in {where}.", file=sys.stderr)
     return status
 
 

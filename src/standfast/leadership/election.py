@@ -15,6 +15,7 @@ from collections.abc import Awaitable, Callable
 from typing import Self
 
 from standfast.client.environment import Environment
+from standfast.leadership.lock import LockHeld
 from standfast.leadership.settings import LockSettings
 from standfast.leadership.stop import Stop
 from standfast.leadership.term import Term
@@ -83,7 +84,7 @@ class Election:
             main.call_soon_threadsafe(lambda: None if won.done() else won.set_result(term))
             lost = await self._lock.hold()
         except Exception as error:
-            if isinstance(failure := error, UsageError) and not self.is_leading:
+            if isinstance(failure := error, UsageError | LockHeld) and not self.is_leading:
                 main.call_soon_threadsafe(lambda: None if won.done() else won.set_exception(failure))
             else:
                 log.exception("The election failed.")

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from standfast.leadership.fence import Fence
 from standfast.support.clock import require_seconds
-from standfast.support.errors import UsageError
+from standfast.support.errors import StandfastError, UsageError
 
 LONGEST_LEASE = 24 * 3600
 
@@ -59,6 +59,10 @@ class Lost:
     stop_by: float  # from then on, another could lead
 
 
+class LockHeld(StandfastError):
+    """Another holds the lock, and this candidate was told not to wait."""
+
+
 class Lock(Protocol):
     """Its methods run on the election's thread, one at a time, and may be cancelled."""
 
@@ -71,7 +75,7 @@ class Lock(Protocol):
         """As last seen while standing by."""
 
     async def acquire(self) -> Grant:
-        """Retries what may heal, and raises `UsageError` where this process can never lead."""
+        """Retries what may heal, and raises `UsageError` where this process can never lead, or `LockHeld`."""
 
     async def hold(self) -> Lost:
         """Keeps the fence open for as long as it can, and has closed it on return."""

@@ -53,6 +53,7 @@ class LockSettings:
     timing: Timing = field(default_factory=Timing)
     why_port: int = 0  # where the holder answers `standfast why`
     kinds: tuple[tuple[str, ...], ...] = ()  # and about what
+    waits: bool = True  # for another holder; or else raises `LockHeld`
 
     def __post_init__(self) -> None:
         check_lock_name(self.name)
@@ -78,13 +79,14 @@ class LockSettings:
         )
         contact = where.text if self.why_port else ""
         if self.election == "lease":
-            return LeaseLock(api, key, self.identity, self.timing, pod if is_in_pod else None, contact)
+            home = pod if is_in_pod else None
+            return LeaseLock(api, key, self.identity, self.timing, home, contact, waits=self.waits)
         if pod.namespace != key.namespace:
             raise UsageError(
                 f"A leader-for-life lock must be in its Pod's namespace, {pod.namespace}: no owner is found "
                 "across namespaces. Leave the lock's namespace out, or use a Lease."
             )
-        return ForLifeLock(api, key, self.identity, self.timing, pod.name, contact)
+        return ForLifeLock(api, key, self.identity, self.timing, pod.name, contact, waits=self.waits)
 
 
 def new_identity(name: str | None) -> str:

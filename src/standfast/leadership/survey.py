@@ -1,5 +1,6 @@
 """What can be said of the locks on a cluster, by someone who stands for none of them."""
 
+import socket
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -7,16 +8,19 @@ from typing import Literal
 from standfast.client.address import Collection, Key
 from standfast.client.api import Api
 from standfast.client.errors import ApiError
+from standfast.client.events import EventRecorder
+from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json, parse
 from standfast.leadership.for_life.rules import (
     CONFIG_MAP,
     State,
     held_since,
     holder_of,
+    is_marked,
     owners_of,
     why_foreign,
 )
-from standfast.leadership.for_life.store import clear, examine, read
+from standfast.leadership.for_life.store import clear, examine, read, recovery_notice
 from standfast.leadership.lease.record import LEASE, Record
 from standfast.leadership.pods import MOST_CLOCK_STEP, POD
 from standfast.support import clock
@@ -36,9 +40,9 @@ class LockReport:
     reason: str
 
 
-async def survey_leases(api: Api, namespace: str) -> list[LockReport]:
+async def survey_leases(api: Api, namespace: str, name: str | None) -> list[LockReport]:
     reports = []
-    async for page in api.pages(Collection(LEASE, namespace)):
+    async for page in api.pages(_among(LEASE, namespace, name)):
         listed_at = clock.wall_time()
         for record in (Record.parse(parse(item)) for item in page.items or ()):
             verdict, reason = judge_lease(record, await _holders_pod(api, record), listed_at)
@@ -60,11 +64,12 @@ def judge_lease(record: Record, holders_pod: Json | None, now: datetime) -> tupl
     return ("expired", f"last renewed {when}") if silence > record.duration else ("held", f"renewed {when}")
 
 
-async def survey_for_life(api: Api, namespace: str) -> list[LockReport]:
+async def survey_for_life(api: Api, namespace: str, name: str | None) -> list[LockReport]:
+    """An empty ConfigMap with no mark of a lock may be anyone's, and counts only when it is named."""
     reports = []
-    async for page in api.pages(Collection(CONFIG_MAP, namespace)):
+    async for page in api.pages(_among(CONFIG_MAP, namespace, name)):
         for lock in (parse(item) for item in page.items or ()):
-            if not why_foreign(lock):
+            if not why_foreign(lock) and (name or is_marked(lock)):
                 finding = await examine(api, lock)
                 holder = holder_of(lock) or ", ".join(owner.name for owner in owners_of(lock))
                 verdict: Verdict = "stale" if finding.state is State.STALE else "held"
@@ -74,7 +79,7 @@ async def survey_for_life(api: Api, namespace: str) -> list[LockReport]:
 
 
 async def repair(api: Api, key: Key) -> str:
-    """Clears a leader-for-life lock that is proved stale, and says why it was."""
+    """Clears a leader-for-life lock that is proved stale, and says so, in an Event too."""
     lock = await read(api, CONFIG_MAP, key)
     if lock is None:
         if await read(api, LEASE, key):
@@ -90,7 +95,14 @@ async def repair(api: Api, key: Key) -> str:
         raise StandfastError(
             f"The lock {key} is stale, but waits for the finalizers {', '.join(finalizers)}."
         )
-    return finding.reason
+    notice = recovery_notice(key, finding)
+    events = EventRecorder(api, "standfast.dev/repair", socket.gethostname())
+    await events.post(CONFIG_MAP, key, lock["metadata"]["uid"], notice)
+    return notice.message
+
+
+def _among(kind: Kind, namespace: str, name: str | None) -> Collection:
+    return Collection(kind, namespace, fields=f"metadata.name={name}" if name else "")
 
 
 async def _holders_pod(api: Api, record: Record) -> Json | None:

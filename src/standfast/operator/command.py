@@ -18,8 +18,9 @@ from standfast.leadership.term import Term
 from standfast.operator.probes import LockMetrics, serve_probes, url_of
 from standfast.process import ProcessGroup, Supervisor, describe_exit
 from standfast.support import clock
+from standfast.support.errors import StandfastError
 from standfast.support.process import SIGNALS, STOPPING
-from standfast.support.waiting import first_of, running
+from standfast.support.waiting import cancelled_by, first_of, running
 
 log = logging.getLogger("standfast")
 
@@ -37,6 +38,7 @@ class CommandReplica:
         self._election = Election(lock, self._stop, environment)
         self._stop_signal = signal.SIGTERM
         self._grace = grace
+        self._problem = ""
         self._group: ProcessGroup | None = None
 
     async def run(self, listener: socket.socket | None) -> int:
@@ -49,8 +51,8 @@ class CommandReplica:
             if listener:
                 await stack.enter_async_context(running(self._serve_probes(listener)))
             supervisor = stack.enter_context(Supervisor())
-            election = await stack.enter_async_context(self._election)
-            while term := await election.win():
+            await stack.enter_async_context(self._election)
+            while term := await self._win():
                 async with term:
                     try:
                         status = await self._lead(term, supervisor)
@@ -58,7 +60,28 @@ class CommandReplica:
                         term.has_stray_work = bool(self._group and not self._group.is_gone)
                 if status is not None:
                     return status
+                if not (self._lock.waits or self._stop.is_requested):
+                    raise StandfastError("The lock was lost, so the command was stopped before its end.")
         return 0
+
+    async def _win(self) -> Term | None:
+        if self._lock.waits:
+            return await self._election.win()
+        async with cancelled_by(self._lasting_problem()):
+            return await self._election.win()
+        raise StandfastError(
+            f"The command is not run, since the lock could not be taken in "
+            f"{self._lock.timing.renew_deadline:g}s. {self._problem.removesuffix(' Retrying.')}"
+        )
+
+    async def _lasting_problem(self) -> None:
+        """Returns once the lock has been out of reach for as long as a leader would bear."""
+        was_well_at, timing = clock.now(), self._lock.timing
+        while not self._problem or clock.now() < was_well_at + timing.renew_deadline:
+            await asyncio.sleep(timing.retry_period / 4)
+            self._problem = self._election.problem or ""
+            if not self._problem:
+                was_well_at = clock.now()
 
     async def _lead(self, term: Term, supervisor: Supervisor) -> int | None:
         """The exit status, or `None` where the lock was lost and the command is to run again."""

@@ -4,13 +4,15 @@ import asyncio
 import dataclasses
 import logging
 import math
+import socket
 
 from standfast.client.address import Key
 from standfast.client.api import Api
 from standfast.client.errors import AlreadyExists, ApiError, Conflict
-from standfast.client.events import EventRecorder, Notice
+from standfast.client.events import EventRecorder
 from standfast.kinds.base.wire import Json, parse
 from standfast.leadership.fence import Fence
+from standfast.leadership.for_life.presence import is_gone, show_presence
 from standfast.leadership.for_life.rules import (
     CONFIG_MAP,
     Finding,
@@ -22,8 +24,8 @@ from standfast.leadership.for_life.rules import (
     new_lock,
     owners_of,
 )
-from standfast.leadership.for_life.store import clear, examine, read
-from standfast.leadership.lock import Grant, Lost, Timing
+from standfast.leadership.for_life.store import clear, examine, read, recovery_notice
+from standfast.leadership.lock import Grant, LockHeld, Lost, Timing
 from standfast.leadership.pods import POD, finished_phase
 from standfast.leadership.watches import LockWatches
 from standfast.support import clock
@@ -77,7 +79,15 @@ log = logging.getLogger("standfast.leadership")
 
 class ForLifeLock:
     def __init__(
-        self, api: Api, key: Key, identity: str, timing: Timing, pod_name: str, contact: str = ""
+        self,
+        api: Api,
+        key: Key,
+        identity: str,
+        timing: Timing,
+        pod_name: str,
+        contact: str = "",
+        *,
+        waits: bool = True,
     ) -> None:
         self.holder = ""
         self.problem: str | None = f"The lock {key} has not been read yet."
@@ -86,6 +96,8 @@ class ForLifeLock:
         self._identity = identity
         self._timing = timing
         self._contact = contact
+        self._waits = waits
+        self._presence: socket.socket | None = None
         self._pod = Key(key.namespace, pod_name)
         self._watches = LockWatches(api)
         self._predecessor = Predecessor(self._api, timing.lease_duration)
@@ -99,6 +111,7 @@ class ForLifeLock:
         self._announced = ""
 
     async def acquire(self) -> Grant:
+        self._presence = self._presence or show_presence(self._identity)
         self._watches.watch(CONFIG_MAP, [self._key], lambda _: None)
         while True:
             try:
@@ -160,6 +173,8 @@ class ForLifeLock:
         """It stays with the Pod."""
 
     async def close(self) -> None:
+        if self._presence:
+            self._presence.close()
         await self._watches.close()
         await asyncio.gather(*self._posts)
         await self._api.transport.close()
@@ -193,6 +208,8 @@ class ForLifeLock:
             await self._wait(f"The lock {self._key} is stale, but {held_up}", is_problem=True)
         elif is_abandoned:
             await uninterrupted(self._recover(lock, finding))
+        elif not self._waits and (why := self._why_held(lock, finding)):
+            raise LockHeld(f"The lock {self._key} is held: {why}.")
         elif finding.alive != (me,):
             await self._wait(f"Standing by for the lock {self._key}: {finding.reason}.")
         elif self._held_uid and holder_of(lock) not in ("", self._identity):
@@ -209,6 +226,14 @@ class ForLifeLock:
         else:
             return await uninterrupted(self._claim(lock))
         return None
+
+    def _why_held(self, lock: Json, finding: Finding) -> str:
+        """Runs that do not wait often share a Pod, so for them its own lock need not mean a restart."""
+        if finding.alive != (self._me,):
+            return finding.reason
+        holder = holder_of(lock)
+        is_free = holder == self._identity or (holder and is_gone(holder))
+        return "" if is_free else "another process in this Pod has it"
 
     async def _own_pod(self) -> Owner:
         """Read before each claim: a lock that a dead Pod owns would be recovered from under us at once."""
@@ -239,9 +264,8 @@ class ForLifeLock:
 
     async def _recover(self, lock: Json, finding: Finding) -> None:
         if await clear(self._api, lock):
-            message = f"Cleared the stale lock {self._key}: {finding.reason}."
-            log.warning("%s", message)
-            notice = Notice("StaleLockRecovered", message, warning=True)
+            notice = recovery_notice(self._key, finding)
+            log.warning("%s", notice.message)
             # In the background, since a slow Event must not delay the claim.
             post = asyncio.create_task(
                 self._events.post(CONFIG_MAP, self._key, lock["metadata"]["uid"], notice)

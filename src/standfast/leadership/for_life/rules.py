@@ -58,6 +58,12 @@ def why_foreign(lock: Json) -> str:
     return ""
 
 
+def is_marked(lock: Json) -> bool:
+    """Whether more than its emptiness says that it is a lock. operator-lib's only mark is the owning Pod."""
+    annotations = lock["metadata"].get("annotations") or {}
+    return bool(owners_of(lock)) or HOLDER_ANNOTATION in annotations or _SINCE_ANNOTATION in annotations
+
+
 def owners_of(lock: Json) -> list[Owner]:
     """The Pods that must be read to judge the lock."""
     references = () if why_foreign(lock) else lock["metadata"].get("ownerReferences") or ()

@@ -3,6 +3,7 @@
 from standfast.client.address import Key
 from standfast.client.api import Api
 from standfast.client.errors import ApiError, Conflict, NotFound
+from standfast.client.events import Notice
 from standfast.kinds.base.kind import Kind, is_dns_subdomain
 from standfast.kinds.base.wire import Json, parse
 from standfast.leadership.for_life.rules import CONFIG_MAP, Finding, Unreadable, judge, owners_of
@@ -40,3 +41,7 @@ async def clear(api: Api, lock: Json) -> bool:
     except (Conflict, NotFound):
         return False
     return True
+
+
+def recovery_notice(key: Key, finding: Finding) -> Notice:
+    return Notice("StaleLockRecovered", f"Cleared the stale lock {key}: {finding.reason}.", warning=True)

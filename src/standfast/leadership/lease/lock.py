@@ -1,5 +1,6 @@
 """Carries out a candidate's steps against a real Lease."""
 
+import contextlib
 import dataclasses
 import logging
 
@@ -9,7 +10,7 @@ from standfast.client.errors import AlreadyExists, ApiError, Conflict, NotFound
 from standfast.kinds.base.wire import Json, parse
 from standfast.leadership.lease.record import LEASE, Purpose, Record, lease_for
 from standfast.leadership.lease.rules import Candidate, Read, Step, Wait, Write
-from standfast.leadership.lock import LONGEST_LEASE, Grant, Lost, Timing
+from standfast.leadership.lock import LONGEST_LEASE, Grant, LockHeld, Lost, Timing
 from standfast.leadership.pods import POD, HolderPod
 from standfast.leadership.watches import LockWatches
 from standfast.support.clock import format_duration
@@ -21,13 +22,22 @@ log = logging.getLogger("standfast.leadership")
 
 class LeaseLock:
     def __init__(
-        self, api: Api, key: Key, identity: str, timing: Timing, pod: Key | None, contact: str = ""
+        self,
+        api: Api,
+        key: Key,
+        identity: str,
+        timing: Timing,
+        pod: Key | None,
+        contact: str = "",
+        *,
+        waits: bool = True,
     ) -> None:
         self.problem: str | None = f"The Lease {key} has not been read yet."
         self._api = dataclasses.replace(api, attempts=1)  # the candidate decides when to try again
         self._key = key
         self._timing = timing
         self._contact = contact
+        self._waits = waits
         self._candidate = Candidate(identity, timing, api.clock.now)
         self._watches = LockWatches(api)
         self._write_failed = False
@@ -43,8 +53,11 @@ class LeaseLock:
     async def acquire(self) -> Grant:
         self._watches.watch(LEASE, [self._key], self._lease_changed)
         while not isinstance(step := self._candidate.to_acquire(self._api.clock.now()), Grant):
+            earlier = self._candidate.record
             await self._take(step)
             await self._look_up_holder_pod()
+            if not self._waits:
+                await self._give_way(earlier)
             self._follow_holder()
         self._announced = ""
         return step
@@ -154,6 +167,19 @@ class LeaseLock:
         else:
             self._holder_pod = HolderPod.of_this_process(self._candidate.identity, pod)
 
+    async def _give_way(self, earlier: Record | None) -> None:
+        """To a holder that seems alive. One that does not is waited out as ever, since clocks may differ."""
+        record = self._candidate.record
+        if record is None or record.holder in ("", self._candidate.identity):
+            return
+        if sign := record.sign_of_life(earlier, self._api.clock.wall_time()):
+            if home := record.holder_pod:
+                api = self._until(self._api.clock.now() + self._timing.request_timeout)
+                with contextlib.suppress(ApiError):  # which proves nothing
+                    self._pod_changed(parse(await api.get(POD, Key(home.namespace, home.name))))
+            if not record.proof_of_end(self._holders_pod):
+                raise LockHeld(f"{record.holder} holds the Lease {self._key}: {sign}.")
+
     def _follow_holder(self) -> None:
         record = self._candidate.record
         if record is None or record.holder in ("", self._candidate.identity):
@@ -170,6 +196,8 @@ class LeaseLock:
             news = f"Taking the Lease {self._key} from {record.holder}: {proof}."
         else:
             news = f"Standing by: {record.holder} holds the Lease {self._key}."
+            if not self._waits:
+                news += " It looks expired, and is taken unless it is renewed within its duration."
             if record.duration > LONGEST_LEASE:
                 level, lasts = logging.WARNING, format_duration(record.duration)
                 news += f" It expires only after {lasts}: if that holder is gone, delete the Lease."

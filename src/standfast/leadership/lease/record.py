@@ -11,7 +11,7 @@ from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json
 from standfast.leadership.contact import CONTACT_ANNOTATION
 from standfast.leadership.pods import MOST_CLOCK_STEP, HolderPod
-from standfast.support.clock import format_micro_time, parse_time
+from standfast.support.clock import format_duration, format_micro_time, parse_time
 
 LEASE = Kind("coordination.k8s.io", "v1", "Lease", "leases")
 HANDOVER_ANNOTATION = "standfast.dev/handover"  # which the first release leaves, and reads
@@ -65,6 +65,15 @@ class Record:
         except (KeyError, msgspec.DecodeError, RecursionError):
             return None
         return holder_pod if holder_pod.holder == self.holder and self.renewed else None
+
+    def sign_of_life(self, earlier: "Record | None", wall: datetime) -> str:
+        """Why the holder seems to be at work, or "". That is reason to give way, but "" is none to lead."""
+        if earlier and earlier != self:
+            return "it was renewed just now"
+        renewed = parse_time(self.renewed)
+        if renewed and 0 <= (silence := (wall - renewed).total_seconds()) < self.duration:
+            return f"it was renewed {format_duration(silence)} ago, for {format_duration(self.duration)}"
+        return ""
 
     def proof_of_end(self, pod: Json | None) -> str:
         """How `pod` shows that the holder's process has ended, or "" if it does not."""
