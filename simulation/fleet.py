@@ -51,6 +51,7 @@ class Work:
     role: str
     name: str
     uid: str
+    edit: int
     term: int | None
 
     def __str__(self) -> str:
@@ -137,10 +138,9 @@ class Fleet:
 
     @contextlib.contextmanager
     def _witness(self, member: Member, role: str, crate: Crate, term: int | None) -> Iterator[None]:
-        work, has_returned = Work(member, role, crate.metadata.name, crate.metadata.uid or "", term), False
-        self._timeline.note(
-            member.name, f"begins a {role} for {work.name} at edit {crate.spec.edit}", work.name
-        )
+        work = Work(member, role, crate.metadata.name, crate.metadata.uid or "", crate.spec.edit, term)
+        has_returned = False
+        self._timeline.note(member.name, f"begins a {role} for {work.name} at edit {work.edit}", work.name)
         for onlooker in self.onlookers:
             onlooker.began(work)
         self.work.append(work)

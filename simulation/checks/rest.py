@@ -72,9 +72,11 @@ class Rest(Tap, Onlooker):
         }
         if children != children_of(crate):
             return f"has the children {children}"
-        daemons = [work.uid for work in self._fleet.work if (work.role, work.name) == ("daemon", name)]
-        if daemons != [metadata["uid"]] * spec["listens"]:
-            return f"has {len(daemons)} daemon(s)"
+        daemons = [
+            (work.uid, work.edit) for work in self._fleet.work if (work.role, work.name) == ("daemon", name)
+        ]
+        if daemons != [(metadata["uid"], spec["edit"])] * spec["listens"]:
+            return f"is at edit {spec['edit']}, and has daemons for {daemons}"
         if (
             spec["ticks"]
             and self._network.scheduler.now > self._ticked_at.get(metadata["uid"], 0.0) + _LONGEST_GAP

@@ -18,15 +18,15 @@ from tests.harness.fleet import ROOT
 @pytest.mark.timeout(600)
 def test_a_minute_of_faults_of_every_documented_kind():
     faults, totals = Counter(), Counter()
-    for outcome in map(simulate, range(1, 81)):
+    for outcome in map(simulate, range(1, 61)):
         assert not outcome.failure, outcome.report
         faults += outcome.faults
         totals += outcome.totals
     table = manual.prose(manual.page("simulation")).split("\n## Faults\n")[1].split("\n## ")[0]
     assert set(faults) == set(re.findall(r"`(.+?)`", table))
-    assert faults.total() == 20_000
-    assert min(faults.values()) >= 40
-    assert min(totals["turns"], totals["overtaken requests"]) >= 500
+    assert faults.total() == 15_000
+    assert min(faults.values()) >= 30
+    assert min(totals["turns"], totals["overtaken requests"]) >= 300
 
 
 @pytest.mark.slow

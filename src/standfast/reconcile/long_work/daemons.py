@@ -99,7 +99,8 @@ class Daemons:
         entry = self._controller.primaries.get(key)
         if entry is None or not self._controller.serves(raw := entry.raw, meta := meta_of(raw)):
             return None
-        return meta.uid, meta.generation or hash(msgspec.json.encode(orders_in(raw)[0], order="sorted"))
+        # Some kinds have no generation, and after a restore of etcd one can come round again.
+        return meta.uid, meta.generation, hash(msgspec.json.encode(orders_in(raw)[0], order="sorted"))
 
     def _ended(self, which: tuple[Key, Daemon], task: asyncio.Task[None]) -> None:
         del self.tasks[which]
