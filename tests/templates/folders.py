@@ -5,6 +5,7 @@ import json
 from standfast.controllers.templates.engine import Engine
 from standfast.controllers.templates.folder import read_folder
 from standfast.controllers.templates.job import Job
+from standfast.kinds.core_v1 import ConfigMap
 
 OWNS = ["v1/ConfigMap", "v1/Secret", "apps/v1/Deployment", "example.com/v1/Thing"]
 
@@ -31,5 +32,20 @@ def thing(spec):
     return f"apiVersion: example.com/v1\nkind: Thing\nspec: {spec}\n"
 
 
-def rendered(root, values, platform=""):
-    return Engine(read_folder(root)).render(Job("one", "here", platform, values, False))
+def rendered(root, values, platform="", seed=None):
+    seeds = {"here": seed} if seed else {}
+    return Engine(read_folder(root)).render(Job("one", "here", platform, values, bool(seed), seeds))
+
+
+def annotated(template, **options):
+    """With `standfast.dev/` annotations."""
+    annotations = ", ".join(f"standfast.dev/{name}: {value}" for name, value in options.items())
+    return template.replace("metadata: {", f"metadata: {{annotations: {{{annotations} }}, ", 1)
+
+
+def secret(name, data):
+    return f"apiVersion: v1\nkind: Secret\nmetadata: {{name: {name}}}\nstringData:\n  {data}\n"
+
+
+async def outputs(client):
+    return {each.metadata.name: each.data for each in await client.list(ConfigMap)}

@@ -9,7 +9,7 @@ import yaml
 from prometheus_client import REGISTRY
 
 from standfast import Operator
-from standfast.controllers.templates import ClusterTemplateConfig, TemplateConfig, operator_for
+from standfast.controllers.templates import TemplateConfig, operator_for
 from standfast.controllers.templates.offline import render_files
 from standfast.kinds import ObjectMeta, kind_named
 from standfast.kinds.core_v1 import ConfigMap, Secret
@@ -17,9 +17,7 @@ from standfast.kinds.events_v1 import Event
 from standfast.testing.replica import eventually
 from tests.harness.crds import temporary_crds
 from tests.harness.fleet import ROOT, SHORT_TIMING
-from tests.harness.in_process import settled
-from tests.harness.widgets import ready_of
-from tests.templates.folders import config, config_map, write_folder
+from tests.templates.folders import config, config_map, outputs, write_folder
 from tests.templates.test_values import AWKWARD
 
 pytestmark = pytest.mark.usefixtures("config_crds")
@@ -38,20 +36,6 @@ def folder(tmp_path):
         return write_folder(tmp_path / settings.get("version", "2"), files, owns=owns, **settings)
 
     return folder
-
-
-@pytest.fixture
-def says(client):
-    async def says(given, reason="Reconciled"):
-        await client.apply(given)
-        kind = TemplateConfig if given["kind"] == "TemplateConfig" else ClusterTemplateConfig
-        return ready_of(await settled(client, given["metadata"]["name"], reason, kind)).message
-
-    return says
-
-
-async def outputs(client):
-    return {each.metadata.name: each.data for each in await client.list(ConfigMap)}
 
 
 async def stamp(client):

@@ -3,16 +3,7 @@
 import pytest
 
 from standfast import StandfastError
-from tests.templates.folders import config_map, rendered, thing, write_folder
-
-
-@pytest.fixture
-def spec(tmp_path):
-    def spec(text, **values):
-        result = rendered(write_folder(tmp_path, {"base/a.yaml": thing(text)}), values)
-        return result.manifests[0]["spec"] if result.manifests else f"{result.reason}: {result.message}"
-
-    return spec
+from tests.templates.folders import config_map, rendered, write_folder
 
 
 @pytest.mark.parametrize("line", ["echo ${#items[@]} ${#}", "[ ${#1} -gt ${##} ]", "echo ${x#a} ${x%b} $#"])

@@ -205,7 +205,8 @@ def test_what_templates_can_say(tmp_path, spec, expected):
         ("just text", "line 1: this is no manifest"),
         (thing("{{ values.list | toyaml | indent(2) }}"), "line 3: Leave out `| indent`"),
         (thing("{% if false %}{{ 1 | nope }}{% endif %}"), "line 3: there is no filter called nope"),
-        ("{% include '/etc/passwd' %}", "line 1: include, .* not supported"),
+        ("{% include '/etc/passwd' %}", "line 1: '/etc/passwd' is no plain path inside the folder"),
+        ("{% extends 'base/a.yaml' %}", "line 1: extends, .* not supported"),
         (thing("{{ values.list"), "line 3: unexpected end"),
     ],
 )

@@ -181,22 +181,36 @@ class Context(TaskContext[State]):
 
     @overload
     async def apply(
-        self, obj: R, *, owned: bool = True, adopt: bool = False, recreate: bool = False
+        self, obj: R, *, owned: bool = True, adopt: bool = False, recreate: bool = False, keep: bool = False
     ) -> R: ...
     @overload
     async def apply(
-        self, obj: Mapping[str, Any], *, owned: bool = True, adopt: bool = False, recreate: bool = False
+        self,
+        obj: Mapping[str, Any],
+        *,
+        owned: bool = True,
+        adopt: bool = False,
+        recreate: bool = False,
+        keep: bool = False,
     ) -> Json: ...
     async def apply(
-        self, obj: Manifest, *, owned: bool = True, adopt: bool = False, recreate: bool = False
+        self,
+        obj: Manifest,
+        *,
+        owned: bool = True,
+        adopt: bool = False,
+        recreate: bool = False,
+        keep: bool = False,
     ) -> Resource | Json:
         """Makes the object so, by server-side apply, and returns it live. Sends nothing if it already is.
 
         Name and namespace default to the handler's object, which becomes the owner. An existing object
         that it does not control raises `Stalled`; `adopt` takes one that nobody controls. Where an immutable
-        field differs, `recreate` deletes the child and makes it again.
+        field differs, `recreate` deletes the child and makes it again. With `keep` it outlasts `prune` and
+        its owner.
         """
-        return _as_given(obj, await self._children.apply(obj, owned=owned, adopt=adopt, recreate=recreate))
+        answer = await self._children.apply(obj, owned=owned, adopt=adopt, recreate=recreate, keep=keep)
+        return _as_given(obj, answer)
 
     @overload
     async def apply_each(
@@ -221,9 +235,31 @@ class Context(TaskContext[State]):
     async def apply_all(self, objects: Iterable[Manifest], *, adopt: bool = False) -> None:
         """Applies them all, but first dry-runs each that would change. Any refusal raises `Stalled` then."""
         objects = builtins.list(objects)
-        await rehearse(self._children, objects, adopt=adopt)
+        await self.rehearse(objects, adopt=adopt)
         for obj in objects:
             await self._children.apply(obj, owned=True, adopt=adopt)
+
+    async def rehearse(
+        self,
+        objects: Iterable[Manifest],
+        *,
+        adopt: bool = False,
+        recreate: Callable[[Any], bool] | None = None,
+        keep: Callable[[Any], bool] | None = None,
+    ) -> None:
+        """The dry runs of `apply_all` alone. `recreate` and `keep` say of each object how it is applied."""
+
+        async def apply(obj: Manifest, dry_run: bool) -> None:
+            recreates, keeps = bool(recreate and recreate(obj)), bool(keep and keep(obj))
+            await self._children.apply(
+                obj, owned=True, adopt=adopt, recreate=recreates, keep=keeps, dry_run=dry_run
+            )
+
+        await rehearse(builtins.list(objects), apply)
+
+    async def spare(self, obj: Manifest) -> None:
+        """Keeps `prune` from that child in this pass, and neither makes nor changes it."""
+        await self._children.spare(obj)
 
     @overload
     async def create_once(self, obj: R, *, owned: bool = True) -> R: ...

@@ -111,8 +111,9 @@ class StatusEdit(msgspec.Struct):
                     old.get("lastTransitionTime") if old.get("status") == condition.get("status") else None
                 )
                 merged[type_] = condition | {"lastTransitionTime": since or timestamp}
-        if "Ready" not in stored and CREATED_ONCE in merged:  # people and scripts read the first one
-            merged[CREATED_ONCE] = merged.pop(CREATED_ONCE)
+        if "Ready" not in stored:  # people and scripts read the first one, so mere records go last
+            for type_ in [type_ for type_, each in merged.items() if each.get("reason") == "Recorded"]:
+                merged[type_] = merged.pop(type_)
         return list(merged.values())
 
 

@@ -1,19 +1,16 @@
 """From values to manifests, or to everything that is wrong. No I/O."""
 
-import json
 import traceback
 from typing import Any
 
 import msgspec
 from jinja2.exceptions import SecurityError
-from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
 from msgspec import inspect as shapes
-from referencing import Registry
-from referencing.exceptions import Unresolvable
 
-from standfast.controllers.templates.compiler import compile_template
-from standfast.controllers.templates.draft import Draft, TooLarge, draft
-from standfast.controllers.templates.folder import Folder, Source
+from standfast.controllers.templates.compiler import Templates
+from standfast.controllers.templates.draft import Draft, TooLarge
+from standfast.controllers.templates.folder import Folder
+from standfast.controllers.templates.functions import Calls, Failed, calls
 from standfast.controllers.templates.job import (
     CPU_SECONDS,
     MOST_MEMORY,
@@ -22,14 +19,19 @@ from standfast.controllers.templates.job import (
     Job,
     Problem,
     Rendering,
+    Source,
 )
-from standfast.controllers.templates.strict import Findings, NotData, findings, guarded_map
+from standfast.controllers.templates.outputs import spell_options
+from standfast.controllers.templates.pieces import spliced
+from standfast.controllers.templates.schema import ValuesSchema
+from standfast.controllers.templates.strict import Findings, NotData, Place, findings, guarded_map
 from standfast.kinds import ObjectMeta, kind_named, kind_of
-from standfast.support.errors import UsageError, describe
+from standfast.support.errors import describe
 from standfast.support.versions import VERSION_ANNOTATION
 from standfast.support.yaml_files import shape_of
 
-_NAME_ONLY_KEYS = ("required", "additionalProperties", "dependentRequired")
+_MOST_ROUNDS = 10
+_ENDLESS = f"this checksum depends on itself, or on a chain of more than {_MOST_ROUNDS - 2} others."
 
 
 class OutOfTime(BaseException):
@@ -49,51 +51,60 @@ class Engine:
         """Raises `UsageError` with every file that does not compile."""
         self._folder = folder
         self._owned = {name: kind_named(name) for name in folder.settings.owns}
-        self._schema = None if folder.schema is None else _ValuesSchema(folder.schema)
-        self._templates, faults = {}, []
-        for source in folder.all_sources:
-            try:
-                self._templates[source] = compile_template(source)
-            except UsageError as error:
-                faults.append(str(error))
-        if faults:
-            raise UsageError("\n".join(faults))
+        is_plain = folder.schema is None and folder.defaults is None
+        schema = {} if folder.schema is None else folder.schema
+        self._schema = None if is_plain else ValuesSchema(schema, folder.defaults)
+        self._templates = Templates([*folder.all_sources, *folder.helpers])
+        self._where = ""
 
     def render(self, job: Job) -> Rendering:
         if meant := self._folder.misspelled(job.platform):
             text = f"spec.platform {job.platform[:100]!r} would miss platforms/{meant}. Write {meant}."
             return Rendering(problems=[Problem("InvalidValues", text)])
-        where, result = "values", Rendering()
+        self._where, result = "values", Rendering()
+        calls.set(called := Calls(job, self._owned))
         try:
-            if self._schema and (problems := self._schema.problems(job.values)):
-                return Rendering(problems=problems)
-            made: dict[tuple[str, ...], str] = {}
-            size = 0
-            for source in self._folder.sources(job.platform):
-                where = source.path
-                manifests = self._render_file(source, job, made, result.problems)
-                result.manifests += manifests
-                size += len(msgspec.json.encode(manifests))
-                if size > MOST_OUTPUT_BYTES or len(result.manifests) > MOST_OUTPUTS:
-                    raise TooLarge
+            if self._schema:
+                values, result.problems = self._schema.check(job.values)
+                job = msgspec.structs.replace(job, values=values)
+            rounds = 0
+            while not result.problems:
+                result.manifests = self._render_files(job, result.problems)
+                if result.problems or not (unsettled := called.settle(result.manifests)):
+                    break
+                if (rounds := rounds + 1) == _MOST_ROUNDS:
+                    result.problems += (Problem("InvalidTemplate", f"{at}: {_ENDLESS}") for at in unsettled)
         except (OutOfTime, MemoryError, RecursionError, TooLarge) as error:
-            line = _line_of(error)
-            where += f", line {line}" if line else ""
+            where = getattr(error, "place", None) or _place_of(error) or self._where
             result.problems.append(Problem("LimitExceeded", f"{where}: {_LIMITS[type(error)]}"))
-        return Rendering(problems=result.problems) if result.problems else result
+        if result.problems:
+            return Rendering(problems=result.problems, secrets=called.secrets)
+        return Rendering(result.manifests, secrets=called.secrets, lacking_seeds=called.lacking_seeds)
+
+    def _render_files(self, job: Job, problems: list[Problem]) -> list[dict[str, Any]]:
+        made: dict[tuple[str, ...], str] = {}
+        manifests, size = [], 0
+        for source in self._folder.sources(job.platform):
+            self._where = source.path
+            manifests += (more := self._render_file(source, job, made, problems))
+            size += len(msgspec.json.encode(more))
+            if size > MOST_OUTPUT_BYTES or len(manifests) > MOST_OUTPUTS:
+                raise TooLarge
+        return manifests
 
     def _render_file(
         self, source: Source, job: Job, made: dict[tuple[str, ...], str], problems: list[Problem]
     ) -> list[dict[str, Any]]:
         found = Findings(source.path, guarded_map(job.values, "values"))
         findings.set(found)
-        draft.set(text := Draft(found))
+        text = Draft(found)
         config = {"name": job.name, "namespace": job.namespace, "platform": job.platform}
         config["version"] = self._folder.settings.version
         manifests = []
         try:
-            self._templates[source].render(values=found.values, config=guarded_map(config, "config"))
-            manifests = text.manifests(self._shape_of)
+            variables = {"values": found.values, "config": guarded_map(config, "config")}
+            text.add(spliced(self._templates.pieces(source.path, **variables)))
+            manifests = text.documents(self._shape_of)
             msgspec.json.encode(manifests)
         except (MemoryError, RecursionError):
             raise
@@ -102,19 +113,23 @@ class Engine:
             is_echo = bool(found.problems)  # of a missing value in the same expression, most likely
             text.give_up()
             if not is_echo:
-                is_safe = isinstance(error, NotData | SecurityError)
-                cause = (
-                    str(error) if is_safe else type(error).__name__ if job.has_secrets else describe(error)
-                )
-                found.add("InvalidTemplate", f"{cause[:300].rstrip('.')}.", _line_of(error))
+                found.add(*self._explain(error, job), _place_of(error))
         if not found.problems:
-            for line, manifest in manifests:
-                if fault := self._complete(manifest, job) or _claim(
-                    manifest, f"{source.path}, line {line}", made
-                ):
-                    found.add(*fault, line)
+            for place, manifest in manifests:
+                where = str(place) if place.path == source.path else f"{place}, for {source.path}"
+                if fault := self._complete(manifest, job) or _claim(manifest, where, made):
+                    found.add(*fault, place)
         problems += found.problems
         return [manifest for _, manifest in manifests]
+
+    def _explain(self, error: Exception, job: Job) -> tuple[str, str]:
+        if isinstance(error, Failed):
+            is_safe = not job.has_secrets or str(error) in self._templates.literals
+            withheld = "fail was called. Its message is computed, and is withheld as it may hold a secret."
+            return "InvalidValues", str(error)[:1000] if is_safe else withheld
+        is_safe = isinstance(error, NotData | SecurityError)
+        cause = str(error) if is_safe else type(error).__name__ if job.has_secrets else describe(error)
+        return "InvalidTemplate", f"{cause[:300].rstrip('.')}."
 
     def _shape_of(self, api_version: object, kind: object) -> shapes.Type | None:
         name = f"{api_version}/{kind}"
@@ -132,6 +147,8 @@ class Engine:
         try:
             if isinstance(metadata, dict):
                 metadata = {key: value for key, value in metadata.items() if value is not None}
+                if fault := spell_options(metadata):
+                    return "InvalidTemplate", fault
             meta = msgspec.convert(metadata, ObjectMeta)
         except msgspec.ValidationError as error:
             return (
@@ -165,42 +182,11 @@ def _claim(manifest: dict[str, Any], where: str, made: dict[tuple[str, ...], str
     return None
 
 
-def _line_of(error: BaseException) -> int | None:
-    line = None
+def _place_of(error: BaseException) -> Place | None:
+    place = None
     for frame, number in traceback.walk_tb(error.__traceback__):
         if template := frame.f_globals.get("__jinja_template__"):
-            line = template.get_corresponding_lineno(number)
+            place = Place(template.name, template.get_corresponding_lineno(number))
         elif "__jinja_exception__" in frame.f_globals:  # Jinja has already put in the template's own line
-            line = number
-    return line
-
-
-class _ValuesSchema:
-    def __init__(self, schema: Any) -> None:
-        try:
-            cls = validators.validator_for(schema, default=Draft202012Validator)
-            cls.check_schema(schema)
-        except SchemaError as error:
-            raise UsageError(
-                f"values.schema is no JSON Schema, at {error.json_path}: {error.message}."
-            ) from None
-        except (TypeError, AttributeError):
-            raise UsageError("values.schema is no JSON Schema. It must be an object.") from None
-        self._validator = cls(schema, registry=Registry())  # an empty one fetches nothing
-
-    def problems(self, values: dict[str, Any]) -> list[Problem]:
-        try:
-            return [
-                Problem("InvalidValues", text)
-                for text in sorted(map(_describe, self._validator.iter_errors(values)))
-            ]
-        except (Unresolvable, RecursionError):
-            return [Problem("InvalidTemplate", "values.schema has a $ref that leads to no schema inside it.")]
-
-
-def _describe(error: ValidationError) -> str:
-    """The library's own messages quote the value, which may be a secret."""
-    where = "values" + error.json_path.removeprefix("$")
-    if error.validator in _NAME_ONLY_KEYS:
-        return f"{where} breaks the schema: {error.message}."
-    return f"{where} breaks the schema's {error.validator}: {json.dumps(error.validator_value)[:200]}."
+            place = Place(frame.f_code.co_filename, number)
+    return place

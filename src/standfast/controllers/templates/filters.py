@@ -4,6 +4,7 @@ import base64
 import functools
 import hashlib
 import json
+import re
 from collections.abc import Callable
 from typing import Any, cast
 from urllib.parse import quote
@@ -13,15 +14,21 @@ from jinja2.filters import FILTERS as JINJA_FILTERS
 from jinja2.filters import make_attrgetter
 from jinja2.tests import TESTS as JINJA_TESTS
 
+from standfast.controllers.templates.draft import Draft
+from standfast.controllers.templates.pieces import Blended, Gathered, has_values_in_text
 from standfast.controllers.templates.strict import (
     Missing,
     NotData,
     Omitted,
     as_data,
     as_text,
+    findings,
+    guarded,
+    is_lenient,
     lenient_as_a_whole,
     use,
 )
+from standfast.support.yaml_files import parse_documents
 from standfast.support.yaml_output import dump_documents
 
 # Made for HTML, or different each time.
@@ -44,6 +51,46 @@ def _bytes(value: Any) -> bytes:
 
 def _to_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(as_data(value), indent=indent, ensure_ascii=False)
+
+
+def _from_yaml(text: Any) -> Any:
+    if isinstance(text, Blended):
+        raise NotData("values would be read as YAML. Put `| fromyaml` first, before any other filter")
+    if isinstance(text, Gathered):
+        draft = Draft(findings.get(), quotes_mean_text=True)
+        draft.add(text._parts)
+        documents = [data for _, data in draft.documents(lambda *_: None)]
+    else:
+        parsed = parse_documents(as_text(text), source="the text for fromyaml")
+        documents = [guarded(each.data(), "fromyaml") for each in parsed]
+    if len(documents) > 1:
+        raise NotData("`| fromyaml` was given more than one document")
+    return documents[0] if documents else guarded("", "the text for fromyaml")
+
+
+def _regex_replace(text: Any, pattern: Any, replacement: str, /, count: int = 0) -> str:
+    """A search that never ends is stopped by the limit on a render's time."""
+    return re.sub(as_text(pattern), replacement, as_text(text), count=count)
+
+
+def _combine(*maps: Any, recursive: bool = False) -> Any:
+    """Like `<<`, it passes over a map that is empty, or optional and absent."""
+    combined: dict[str, Any] = {}
+    for each in maps:
+        if isinstance(each, Missing) and not _is_map(each):
+            use(each)
+        elif not isinstance(each, dict | Undefined):
+            raise NotData("`| combine` takes only maps")
+        for key, value in each.items() if isinstance(each, dict) else ():
+            if recursive and _is_map(value) and isinstance(combined.get(key), dict):
+                combined[key] = _combine(combined[key], value, recursive=True)
+            elif not isinstance(value, Undefined) or isinstance(value, Missing):
+                combined[key] = value
+    return lenient_as_a_whole(combined) if any(map(is_lenient, maps)) else combined
+
+
+def _is_map(value: Any) -> bool:
+    return isinstance(value._original if isinstance(value, Missing) else value, dict)
 
 
 def _number(name: str) -> Callable[..., Any]:
@@ -86,8 +133,10 @@ _ALL: dict[str, Any] = {
     "b64encode": lambda value: base64.b64encode(_bytes(value)).decode(),
     "data_url": lambda value: "data:," + quote(_bytes(value), safe="!*'()"),
     "float": _number("float"),
+    "fromyaml": _from_yaml,
     "int": _number("int"),
     "join": _join,
+    "regex_replace": _regex_replace,
     "sha256": lambda value: hashlib.sha256(_bytes(value)).hexdigest(),
     "string": as_text,
     "tojson": _to_json,
@@ -104,9 +153,10 @@ def _strict(function: Callable[..., Any], *, passes_omitted: bool) -> Callable[.
         if stand_ins := [use(each) for each in given if isinstance(each, Missing)]:
             return stand_ins[0]
         subject = arguments[_subject_at(function)]
-        return (
-            subject if passes_omitted and isinstance(subject, Undefined) else function(*arguments, **options)
-        )
+        if passes_omitted and isinstance(subject, Undefined):
+            return subject
+        result = function(*arguments, **options)
+        return Blended(result) if isinstance(result, str) and has_values_in_text(subject) else result
 
     return checked
 
@@ -115,7 +165,7 @@ FILTERS = {
     name: _strict(function, passes_omitted=name not in _COUNTING)
     for name, function in _ALL.items()
     if name not in _LEFT_OUT
-} | {"d": _default, "default": _default, "optional": _optional}
+} | {"combine": _combine, "d": _default, "default": _default, "optional": _optional}
 
 TESTS = {
     name: test if name in ("defined", "undefined") else _strict(test, passes_omitted=False)

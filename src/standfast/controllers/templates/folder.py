@@ -1,5 +1,6 @@
 """Reading a template folder, once and whole."""
 
+import logging
 import re
 import unicodedata
 from pathlib import Path
@@ -8,13 +9,13 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from standfast import Operator
+from standfast.controllers.templates.job import MOST_FILES, Source
 from standfast.kinds import kind_named
 from standfast.support.errors import UsageError
 from standfast.support.text_files import read_text
 from standfast.support.yaml_files import read_document, read_documents
 
-MOST_FILES = 1000
-MOST_TEMPLATE_CHARACTERS = 4 << 20
+log = logging.getLogger("standfast")
 
 _YAML = (".yaml", ".yml")
 _LEFTOVER = re.compile(
@@ -33,11 +34,8 @@ class Settings(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
     values_from: list[Literal["Secret", "ConfigMap"]] = msgspec.field(
         default_factory=lambda: ["Secret", "ConfigMap"]
     )
-
-
-class Source(msgspec.Struct, frozen=True):
-    path: str  # within the folder
-    text: str
+    defaults: bool | None = None
+    wait_for_outputs: bool = False
 
 
 class Folder(msgspec.Struct):
@@ -45,6 +43,8 @@ class Folder(msgspec.Struct):
     base: dict[str, Source]  # by file name, less its ending
     platforms: dict[str, dict[str, Source]]
     schema: Any = None
+    helpers: list[Source] = []
+    defaults: dict[str, Any] | None = None  # those of values.yaml, once the folder has asked for defaults
 
     def sources(self, platform: str) -> list[Source]:
         layered = self.base | self.platforms.get(platform.lower(), {})
@@ -62,6 +62,8 @@ class Folder(msgspec.Struct):
 
 
 def read_folder(root: Path) -> Folder:
+    from standfast.controllers.templates.helpers import read_helpers  # it needs the `templates` extra
+
     if not root.is_dir():
         raise UsageError(f"{root} is no folder. Give the one that holds operator.yaml.")
     if (settings_file := _one_of(root, "operator", _YAML)) is None:
@@ -72,8 +74,8 @@ def read_folder(root: Path) -> Folder:
         if not source.text:  # as a failed save leaves it, and its outputs would be pruned
             raise UsageError(f"{root / source.path} is empty. Restore it, or remove it.")
     folder = Folder(_read_settings(settings_file), base, _read_platforms(root, base))
-    if sum(len(source.text) for source in folder.all_sources) > MOST_TEMPLATE_CHARACTERS:
-        raise UsageError(f"The templates in {root} pass the limit of {MOST_TEMPLATE_CHARACTERS >> 20} MiB.")
+    folder.helpers = read_helpers(root, folder.all_sources)
+    folder.defaults = _read_defaults(root, folder.settings)
     if schema_file := _one_of(root, "values.schema", (".json", *_YAML)):
         if (document := read_document(schema_file)) is None:
             raise UsageError(f"{schema_file} is empty. Write a JSON Schema there, or remove it.")
@@ -109,6 +111,20 @@ def _read_settings(path: Path) -> Settings:
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     return settings
+
+
+def _read_defaults(root: Path, settings: Settings) -> dict[str, Any] | None:
+    if not settings.defaults:
+        for path in _named(root, "values", _YAML) if settings.defaults is None else ():
+            log.warning("%s is ignored. In operator.yaml, set `defaults: true` to use it, or `false`.", path)
+        return None
+    if not ((file := _one_of(root, "values", _YAML)) and (document := read_document(file))):
+        return {}
+    if not isinstance(defaults := document.data(), dict):
+        raise UsageError(
+            f"{file}, line {document.line}: this is no map. Write `name: value` for each default."
+        )
+    return defaults
 
 
 def _read_platforms(root: Path, base: dict[str, Source]) -> dict[str, dict[str, Source]]:
@@ -148,10 +164,14 @@ def _yaml_files(directory: Path) -> list[Path]:
 
 
 def _one_of(root: Path, stem: str, endings: tuple[str, ...]) -> Path | None:
-    found = [path for path in _entries(root) if path.stem.lower() == stem and path.suffix.lower() in endings]
+    found = _named(root, stem, endings)
     if len(found) > 1:
         raise UsageError(f"There are both {found[0]} and {found[1]}. Remove one.")
     return found[0] if found else None
+
+
+def _named(root: Path, stem: str, endings: tuple[str, ...]) -> list[Path]:
+    return [path for path in _entries(root) if path.stem.lower() == stem and path.suffix.lower() in endings]
 
 
 def _entries(directory: Path) -> list[Path]:

@@ -8,8 +8,15 @@ CPU_SECONDS = 5
 MOST_MEMORY = 1 << 30
 MOST_OUTPUT_BYTES = 8 << 20
 MOST_OUTPUTS = 1000
+MOST_FILES = 1000
+MOST_TEMPLATE_CHARACTERS = 4 << 20
 
 _MOST_SHOWN = 50
+
+
+class Source(msgspec.Struct, frozen=True):
+    path: str  # within the folder
+    text: str
 
 
 class Job(msgspec.Struct):
@@ -18,6 +25,7 @@ class Job(msgspec.Struct):
     platform: str
     values: dict[str, Any]
     has_secrets: bool  # then no message may quote what a template computed
+    seeds: dict[str, bytes] = {}  # by namespace
 
 
 class Problem(msgspec.Struct, frozen=True):
@@ -28,6 +36,8 @@ class Problem(msgspec.Struct, frozen=True):
 class Rendering(msgspec.Struct):
     manifests: list[dict[str, Any]] = []
     problems: list[Problem] = []
+    secrets: set[str] = set()  # that were generated
+    lacking_seeds: set[str] = set()  # namespaces. With any, the manifests hold stand-ins
 
     @property
     def reason(self) -> str:

@@ -1,6 +1,8 @@
 """Rendering configs from files, with no cluster."""
 
 import contextlib
+import functools
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,11 +15,15 @@ from standfast.controllers.templates.folder import Settings
 from standfast.controllers.templates.inputs import Holder, gather, located
 from standfast.controllers.templates.kind import Config, TemplateConfigSpec
 from standfast.controllers.templates.renderer import Renderer
+from standfast.controllers.templates.seeds import seed_in, seed_name
 from standfast.kinds import kind_of
+from standfast.kinds.core_v1 import Secret
 from standfast.support.errors import UsageError
 from standfast.support.text_files import fault_at
 from standfast.support.versions import version_skew
 from standfast.support.yaml_files import Document, read_documents
+
+log = logging.getLogger("standfast")
 
 R = TypeVar("R", bound=Resource)
 
@@ -27,6 +33,17 @@ async def render_files(path: Path, files: Sequence[Path], namespace: str) -> lis
     folder = checked_folder(path)
     configs, holders = _read(files, folder.settings, namespace)
     manifests, faults = [], []
+
+    async def find_seed(config: Config, where: str, _: object) -> bytes:
+        if isinstance(secret := holders.get(("Secret", where, seed_name(config))), Secret):
+            return seed_in(secret)
+        log.warning(
+            "Generated secrets and checksums of Secrets are stand-ins, so do not apply this. "
+            "For the real ones, also give a file with the Secret %s/%s.",
+            *(where, seed_name(config)),
+        )
+        return b""
+
     async with contextlib.aclosing(Renderer(folder)) as renderer:
         for config in configs:
             try:
@@ -36,7 +53,9 @@ async def render_files(path: Path, files: Sequence[Path], namespace: str) -> lis
                     (source, holders.get((source.kind, where, source.name)))
                     for source, where in located(config, folder.settings)
                 ]
-                manifests += await renderer.manifests_for(gather(config, found))
+                manifests += await renderer.manifests_for(
+                    gather(config, found), functools.partial(find_seed, config)
+                )
             except Stalled as stall:
                 faults.append(
                     f"{type(config).__name__} {config.metadata.name}: {stall.reason}:\n{stall.message}"

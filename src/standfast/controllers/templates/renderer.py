@@ -6,6 +6,7 @@ import hashlib
 import signal
 import sys
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,10 +17,14 @@ from standfast.controllers.templates.folder import Folder
 from standfast.controllers.templates.inputs import Inputs
 from standfast.controllers.templates.job import CPU_SECONDS, MOST_OUTPUT_BYTES, Job, Problem, Rendering
 from standfast.support import clock
+from standfast.support.redaction import note_secret
 
 _WORKER = [sys.executable, "-P", "-m", "standfast.controllers.templates.worker"]
 _PATIENCE = 60.0  # a busy machine may give the worker little of a core
 _FORGET_AFTER = 600.0  # a config that exists is looked at each minute
+
+SeedFinder = Callable[[str, list[dict[str, Any]]], Awaitable[bytes]]
+"""Is given a namespace, and the outputs with stand-ins. An empty seed keeps those."""
 
 _RENDERS = Counter("standfast_template_renders", "Times that templates were rendered.")
 
@@ -35,19 +40,30 @@ class Renderer:
         self._folder = folder
         self._worker: asyncio.subprocess.Process | None = None
         self._turn = asyncio.Lock()
-        self._memory: OrderedDict[tuple[str, str], _Remembered] = OrderedDict()
+        self._memory: OrderedDict[tuple[str, str, int], _Remembered] = OrderedDict()
 
-    async def manifests_for(self, inputs: Inputs) -> list[dict[str, Any]]:
-        """Raises `Stalled` with every problem, and with no secret in it."""
-        rendering = await self._render(inputs.job)
-        if rendering.problems:
-            raise Stalled(rendering.reason, inputs.scrub(rendering.message))
-        return rendering.manifests
+    async def manifests_for(self, inputs: Inputs, find_seed: SeedFinder) -> list[dict[str, Any]]:
+        """Raises `Stalled` with every problem, and with no secret in it.
+
+        A seed is asked for only once a render with stand-ins has found no problem.
+        """
+        job = inputs.job
+        while True:
+            rendering = await self._render(job)
+            for secret in rendering.secrets:
+                note_secret(secret)
+            if rendering.problems:
+                raise Stalled(rendering.reason, inputs.scrub(rendering.message))
+            if not rendering.lacking_seeds:
+                return rendering.manifests
+            for namespace in sorted(rendering.lacking_seeds):
+                job.seeds[namespace] = await find_seed(namespace, rendering.manifests)
+            job.has_secrets |= any(job.seeds.values())
 
     async def _render(self, job: Job) -> Rendering:
         """The same job as last time, for that config, costs no render."""
         request = msgspec.json.encode(job, order="sorted")
-        key, digest = (job.namespace, job.name), hashlib.blake2b(request).digest()
+        key, digest = (job.namespace, job.name, len(job.seeds)), hashlib.blake2b(request).digest()
         known = self._memory.pop(key, None)
         answer = known.answer if known and known.digest == digest else await self._ask(request)
         self._memory[key] = _Remembered(digest, answer, now := clock.now())

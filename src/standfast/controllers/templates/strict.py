@@ -6,11 +6,22 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Undefined
+from jinja2.environment import TemplateModule
 
 from standfast.controllers.templates.job import Problem
+
+NOT_TEXT = "a map or list cannot be part of a text. Add | tojson, | toyaml or | join"
+
+
+class Place(NamedTuple):
+    path: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.path}, line {self.line}"
 
 
 @dataclass
@@ -21,20 +32,19 @@ class Findings:
     values: "Values"
     problems: list[Problem] = field(default_factory=list)
 
-    def add(self, reason: str, text: str, line: int | None = None) -> None:
-        line = line or template_line(sys._getframe())
+    def add(self, reason: str, text: str, place: Place | None = None) -> None:
         self.problems.append(
-            Problem(reason, f"{self.path}, line {line}: {text}" if line else f"{self.path}: {text}")
+            Problem(reason, f"{place or template_place(sys._getframe()) or self.path}: {text}")
         )
 
 
 findings: ContextVar[Findings] = ContextVar("findings")
 
 
-def template_line(frame: FrameType | None) -> int | None:
+def template_place(frame: FrameType | None) -> Place | None:
     while frame:
         if template := frame.f_globals.get("__jinja_template__"):
-            return int(template.get_corresponding_lineno(frame.f_lineno))
+            return Place(template.name, template.get_corresponding_lineno(frame.f_lineno))
         frame = frame.f_back
     return None
 
@@ -70,6 +80,10 @@ def lenient_as_a_whole(value: Any) -> Any:
         mapping._path = getattr(value, "_path", "this map")
         return mapping
     return _LenientList(value) if hasattr(value, "__iter__") and not isinstance(value, str) else value
+
+
+def is_lenient(value: Any) -> bool:
+    return isinstance(value, _LenientMap | _LenientList)
 
 
 class Omitted(Undefined):
@@ -178,7 +192,7 @@ def guarded_map(mapping: dict[str, Any], path: str) -> Values:
 
 def as_data(value: Any, *, lenient: bool = False) -> Any:
     """JSON values. An empty map or list inside is fine, as in `emptyDir: {}`; a null or empty text is not."""
-    lenient = lenient or isinstance(value, _LenientMap | _LenientList)
+    lenient = lenient or is_lenient(value)
     if isinstance(value, Missing):
         is_harmless = isinstance(value._original, dict | list) or (
             lenient and value._state in ("null", "empty")
@@ -206,7 +220,7 @@ def as_text(value: Any) -> str:
         return str(value)
     if value is None:
         return str(Missing(hint="this expression gives null"))
-    raise NotData("a map or list cannot be part of a text. Add | tojson, | toyaml or | join")
+    raise NotData(NOT_TEXT)
 
 
 class NotData(Exception):
@@ -222,6 +236,8 @@ def _explain(missing: Missing) -> str:
         name = missing._undefined_name
         if missing._undefined_hint or name is None:
             return f"{str(missing._undefined_hint).rstrip('.')}."
+        if isinstance(missing._undefined_obj, TemplateModule):
+            return f"{missing._undefined_obj.__name__} has no {name}."
         return f"{name} is not defined. Values are under `values`, and the object's name is `config.name`."
     nearest = _nearest(*missing._lookup) if missing._lookup else ""
     hint = f" The nearest key is {nearest}." if nearest else ""

@@ -96,23 +96,46 @@ class Children:
         self._prepared = 0
 
     async def apply(
-        self, obj: Manifest, *, owned: bool, adopt: bool, recreate: bool = False, dry_run: bool = False
+        self,
+        obj: Manifest,
+        *,
+        owned: bool,
+        adopt: bool,
+        recreate: bool = False,
+        keep: bool = False,
+        dry_run: bool = False,
     ) -> bytes:
+        """With `keep`, an owned child outlasts both `prune` and its owner."""
         kind, key, body = await self._prepare(obj, owned)
+        if keep := keep and owned:
+            self._ownership.keep(body, self._tenure.api.field_manager)
+            self._followers.add(self._owner.key, (kind, key))
         live = _Live.of(await self._current(kind, key, has_labels=owned))
-        if owned and live and not self._ownership.controls(live.meta):
+        if owned and live and not self._holds(live, keep):
             live = await self._look_again(kind, key)  # no refusal on the word of a cache that may lag
         attempts_left = _ATTEMPTS
         while True:
             try:
                 return await self._apply_over(
-                    live, kind, key, body, owned=owned, adopt=adopt, recreate=recreate, dry_run=dry_run
+                    live,
+                    kind,
+                    key,
+                    body,
+                    owned=owned,
+                    adopt=adopt,
+                    recreate=recreate,
+                    keep=keep,
+                    dry_run=dry_run,
                 )
             except Conflict:
                 attempts_left -= 1
                 if not attempts_left:
                     raise
                 live = await self._look_again(kind, key)
+
+    async def spare(self, obj: Manifest) -> None:
+        """From `prune`, with no write."""
+        await self._prepare(obj, owned=True)
 
     async def apply_each(
         self, objects: Iterable[Manifest], *, owned: bool, adopt: bool
@@ -198,6 +221,12 @@ class Children:
         self._followers.add(self._owner.key, (kind, key))  # first, so that no change falls in between
         return _Live.of(await self._tenure.read_live(kind, key))
 
+    def _holds(self, live: _Live, keep: bool) -> bool:
+        return self._ownership.controls(live.meta) or (keep and self._has_kept(live))
+
+    def _has_kept(self, live: _Live) -> bool:
+        return self._ownership.has_kept(live.meta, live.raw, self._tenure.api.field_manager)
+
     async def _apply_over(
         self,
         live: _Live | None,
@@ -208,16 +237,17 @@ class Children:
         owned: bool,
         adopt: bool,
         recreate: bool,
+        keep: bool,
         dry_run: bool,
     ) -> bytes:
         """Each write carries what was checked as a precondition, so it cannot land on anything else."""
         last = self._memory.applied.get((kind, key))
         if owned:
             body = marked(body, live.raw if live else None)
-        if owned and live and not self._ownership.controls(live.meta):
+        if owned and live and not self._holds(live, keep):
             was_ours = last is not None and last.child_uid == live.meta.uid  # as after `kubectl replace`
-            self._ownership.check_control(kind, live.meta, adopt or was_ours)
-            if self._owner.deletion_timestamp:  # adopting it now would only have it collected
+            self._ownership.check_control(kind, live.meta, adopt or was_ours or self._has_kept(live))
+            if self._owner.deletion_timestamp and not keep:  # adopting it now would only have it collected
                 references = body["metadata"]["ownerReferences"][:-1]
                 body, owned = body | {"metadata": body["metadata"] | {"ownerReferences": references}}, False
             elif not await self._primary.is_current(self._memory):
@@ -225,6 +255,8 @@ class Children:
                     "OwnerChanged", f"{kind.name} {key} is not adopted for an outdated owner.", after=1
                 )
         if recreate and owned and live and live.meta.deletion_timestamp:
+            if dry_run:
+                return live.raw
             raise lingering(kind, live.meta)
         digest = _digest(body)
 
@@ -238,29 +270,32 @@ class Children:
                 return live.raw
             update = ChildUpdate(self._tenure, self._log, kind, key, body, parse(live.raw))
             if not await update.is_needed(may_be_same=last is None or last.digest == digest):
-                self._remember(kind, live.meta, digest, owned)
+                self._remember(kind, live.meta, digest, owned, keep)
                 return live.raw
             try:
                 answer = await update.send(is_owned=owned, may_repair=not is_as_before, dry_run=dry_run)
             except Invalid as error:
-                self._remember(kind, live.meta, digest, owned, is_refused=True)
+                self._remember(kind, live.meta, digest, owned, keep, is_refused=True)
                 if recreate and isinstance(error, Immutable):
-                    await self._make_way(kind, live, body, error, owned=owned)
+                    await self._check_way(kind, live, body, error, owned=owned)
+                    if dry_run:
+                        return live.raw
+                    await self._make_way(kind, live)
                     raise Conflict(
                         f"Cannot make {kind.name} {key} again: it keeps coming back.", status=409
                     ) from None
                 raise
         if dry_run:
             return answer
-        self._remember(kind, meta := meta_of(answer), digest, owned)
+        self._remember(kind, meta := meta_of(answer), digest, owned, keep)
         if recreate and live is None and not is_applied(body, parse(answer), self._tenure.api.field_manager):
             self._memory.applied[kind, key] = replace(self._memory.applied[kind, key], rewritten_from=digest)
         self._writes.applied(kind, meta.version)
         self._log.info("%s %s %s.", "Created" if live is None else "Applied", kind.name, key)
         return answer
 
-    async def _make_way(self, kind: Kind, live: _Live, body: Json, cause: Immutable, *, owned: bool) -> None:
-        """Deletes the child, or says why not. Nothing is noted: a pass that finds none makes one anyway."""
+    async def _check_way(self, kind: Kind, live: _Live, body: Json, cause: Immutable, *, owned: bool) -> None:
+        """Says why the child may not be deleted, if so."""
         key = live.meta.key
         if self._owner.deletion_timestamp:
             raise refused(cause, "its owner is being deleted.")
@@ -270,6 +305,10 @@ class Children:
             raise refused(cause, "it was made from this very object, and a webhook or the like changed it.")
         if why := await objection(self._tenure.api, kind, key, body, parse(live.raw)):
             raise refused(cause, why)
+
+    async def _make_way(self, kind: Kind, live: _Live) -> None:
+        """Nothing is noted: a pass that finds no child makes one anyway."""
+        key = live.meta.key
         if not await self._primary.is_current(self._memory):
             raise Waiting("OwnerChanged", f"{kind.name} {key} is not deleted for an outdated owner.", after=1)
         with contextlib.suppress(NotFound):
@@ -279,10 +318,11 @@ class Children:
             self._notices.append(Notice("Recreating", message, warning=False))
 
     def _remember(
-        self, kind: Kind, child: Meta, digest: bytes, owned: bool, *, is_refused: bool = False
+        self, kind: Kind, child: Meta, digest: bytes, owned: bool, keep: bool, *, is_refused: bool = False
     ) -> None:
         last = self._memory.applied.get((kind, child.key))
-        uid = child.uid if owned and self._ownership.controls(child) else last.child_uid if last else ""
+        is_ours = keep or (owned and self._ownership.controls(child))
+        uid = child.uid if is_ours else last.child_uid if last else ""
         origin = last.rewritten_from if last and last.child_uid == child.uid else b""
         self._memory.applied[kind, child.key] = Applied(
             digest, child.resource_version, uid, is_refused, origin

@@ -1,25 +1,27 @@
 """Trying several applies on the server before making any."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from standfast.client.errors import ApiError, Forbidden, Invalid, NotFound, refusal_of
 from standfast.client.manifests import Manifest
 from standfast.kinds.base.wire import to_manifest
-from standfast.reconcile.children.children import Children
 from standfast.reconcile.outcomes import Stalled
 
 # The server refuses even a dry run of what refers to one of these before it exists.
 PREREQUISITES = ("Namespace", "ServiceAccount", "Role", "ClusterRole", "PriorityClass", "RuntimeClass")
 
 
-async def rehearse(children: Children, objects: Sequence[Manifest], *, adopt: bool) -> None:
-    """Raises `Stalled` with every refusal. Writes only prerequisites, and only when nothing else is wrong."""
+async def rehearse(objects: Sequence[Manifest], apply: Callable[..., Awaitable[object]]) -> None:
+    """Raises `Stalled` with every refusal. Writes only prerequisites, and only when nothing else is wrong.
+
+    `apply` takes an object, and `dry_run=`.
+    """
     unwritten, untried = list(objects), list(objects)
     while True:
         refused: list[tuple[Manifest, ApiError | Stalled]] = []
         for obj in untried:
             try:
-                await children.apply(obj, owned=True, adopt=adopt, dry_run=True)
+                await apply(obj, dry_run=True)
             except (Invalid, Forbidden, NotFound, Stalled) as error:
                 refused.append((obj, error))
         if not refused:
@@ -32,7 +34,7 @@ async def rehearse(children: Children, objects: Sequence[Manifest], *, adopt: bo
         if not needed:
             raise _refusal(errors)
         for obj in needed:
-            await children.apply(obj, owned=True, adopt=adopt)
+            await apply(obj, dry_run=False)
             unwritten.remove(obj)
 
 

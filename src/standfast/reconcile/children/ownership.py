@@ -5,10 +5,14 @@ from collections.abc import Iterable
 from standfast.cache.entry import Meta
 from standfast.client.address import Key
 from standfast.kinds.base.kind import Kind
-from standfast.kinds.base.wire import Json
+from standfast.kinds.base.wire import Json, parse
 from standfast.reconcile.outcomes import Stalled
 from standfast.support.errors import UsageError
 from standfast.support.versions import VERSION_ANNOTATION
+
+KEPT_FOR = "standfast.dev/kept-for"
+
+_KEPT_FOR_BYTES = KEPT_FOR.encode()
 
 
 class Owner:
@@ -50,6 +54,22 @@ class Owner:
             others = [each for each in metadata.get("ownerReferences") or () if each.get("uid") != owner.uid]
             metadata["ownerReferences"] = [*others, self._reference()]
         return key
+
+    def keep(self, body: Json, operator: str) -> None:
+        """Trades the reference for a mark, which neither `prune` nor the garbage collector acts on."""
+        metadata = body["metadata"]
+        if others := metadata.pop("ownerReferences")[:-1]:
+            metadata["ownerReferences"] = others
+        metadata["annotations"] = (metadata.get("annotations") or {}) | {KEPT_FOR: self._mark(operator)}
+
+    def has_kept(self, child: Meta, raw: bytes, operator: str) -> bool:
+        """An earlier owner of the same name counts."""
+        if child.controller or _KEPT_FOR_BYTES not in raw:
+            return False
+        return bool((parse(raw)["metadata"].get("annotations") or {}).get(KEPT_FOR) == self._mark(operator))
+
+    def _mark(self, operator: str) -> str:
+        return f"{operator}/{self.kind.name}/{self.meta.key}"
 
     def controls(self, child: Meta) -> bool:
         return (controller := child.controller) is not None and controller.uid == self.meta.uid

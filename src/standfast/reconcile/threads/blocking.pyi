@@ -231,10 +231,18 @@ class BlockingContext(BlockingTaskContext[State]):
     def client(self) -> BlockingClient:
         """The live client. Its writes are fenced, and enter the cache."""
     @overload
-    def apply(self, obj: R, *, owned: bool = True, adopt: bool = False, recreate: bool = False) -> R: ...
+    def apply(
+        self, obj: R, *, owned: bool = True, adopt: bool = False, recreate: bool = False, keep: bool = False
+    ) -> R: ...
     @overload
     def apply(
-        self, obj: Mapping[str, Any], *, owned: bool = True, adopt: bool = False, recreate: bool = False
+        self,
+        obj: Mapping[str, Any],
+        *,
+        owned: bool = True,
+        adopt: bool = False,
+        recreate: bool = False,
+        keep: bool = False,
     ) -> Json: ...
     @overload
     def apply_each(
@@ -250,6 +258,17 @@ class BlockingContext(BlockingTaskContext[State]):
     ) -> builtins.list[Resource | Json]: ...
     def apply_all(self, objects: Iterable[Manifest], *, adopt: bool = False) -> None:
         """Applies them all, but first dry-runs each that would change. Any refusal raises `Stalled` then."""
+    def rehearse(
+        self,
+        objects: Iterable[Manifest],
+        *,
+        adopt: bool = False,
+        recreate: Callable[[Any], bool] | None = None,
+        keep: Callable[[Any], bool] | None = None,
+    ) -> None:
+        """The dry runs of `apply_all` alone. `recreate` and `keep` say of each object how it is applied."""
+    def spare(self, obj: Manifest) -> None:
+        """Keeps `prune` from that child in this pass, and neither makes nor changes it."""
     @overload
     def create_once(self, obj: R, *, owned: bool = True) -> R: ...
     @overload
