@@ -295,9 +295,9 @@ async def test_a_prefix_reaches_webhooks_conversion_and_the_fence(cluster, clien
     def apply(text):
         kubectl(cluster, tmp_path, "apply", "--server-side", "-f-", text=text)
 
-    async def bundle():
+    async def generation():  # not the bundle itself, which the first installation would put back
         crd = await client.get(CustomResourceDefinition, "volumes.storage.example.com")
-        return crd.spec.conversion.webhook.client_config.ca_bundle
+        return crd.metadata.generation
 
     call = ["examples/webhooks.py", "--image=example.com/volumes:1.0", "--replicas=1"]
     manifests(*call, "--fence", "--kustomize", tmp_path / "base")
@@ -324,13 +324,13 @@ async def test_a_prefix_reaches_webhooks_conversion_and_the_fence(cluster, clien
     assert not is_fenced(cluster, tmp_path, "default", "volumes-backup", *write)
 
     # A second installation leaves the CRD's trust to the one that the CRD calls.
-    before = await bundle()
+    before = await generation()
     (tmp_path / "values.json").write_text(json.dumps({"crds": {"enabled": False}}))
     apply(manifests(*call, "-n", "kube-public", "--values", tmp_path / "values.json").text)
     kubectl(
         cluster, tmp_path, "rollout", "status", "deployment/volumes", "-n", "kube-public", "--timeout=50s"
     )
-    assert (await bundle(), (await client.get(v1, "data")).spec) == (before, {"gibibytes": 2})
+    assert (await generation(), (await client.get(v1, "data")).spec) == (before, {"gibibytes": 2})
 
 
 async def test_operators_share_a_ready_made_crd_and_one_lock_has_one_release(cluster, tmp_path):
