@@ -3,10 +3,11 @@
 import asyncio
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 
 from standfast.cache.entry import Meta, meta_of
-from standfast.cache.informer import Informer, Scope
+from standfast.cache.informer import Informer, Keeps, Scope
 from standfast.cache.view import View
 from standfast.client.address import Collection, Key
 from standfast.client.api import Api, Written
@@ -19,6 +20,8 @@ from standfast.support.waiting import Notifier
 
 log = logging.getLogger("standfast.cache")
 
+_MOST_VERSIONS = 100  # they must fit in a Lease, once for each replica
+
 
 class Cache:
     def __init__(self, api: Api, namespaces: Sequence[str] = ()) -> None:
@@ -28,6 +31,7 @@ class Cache:
         self._views: dict[tuple[Scope, ...], View] = {}
         self._guessed: dict[Kind, tuple[View, Selector]] = {}
         self._health = Notifier()
+        self._part_of: Callable[[Kind], Keeps | None] = lambda kind: None
         self._discovery_problem: str | None = None
 
     def view(
@@ -47,6 +51,8 @@ class Cache:
         scopes = tuple(Scope(Collection(kind, each, selector), labels, finalizer) for each in namespaces)
         if scopes not in self._views:
             informers = {scope: Informer(self._api, scope, self._health) for scope in scopes}
+            for informer in informers.values():
+                informer.keep_only(self._part_of(kind))
             self._informers.setdefault(kind, {}).update(informers)
             stores = {scope.collection.namespace: informer.store for scope, informer in informers.items()}
             self._views[scopes] = View(kind, stores)
@@ -71,11 +77,44 @@ class Cache:
     async def synced(self) -> None:
         await self._health.until(lambda: not self.problems)
 
-    async def catch_up(self) -> None:
-        """Returns once the cache has been checked against the server, and holds every earlier write."""
+    async def catch_up(self, after: Mapping[str, int] | None = None) -> None:
+        """Returns once the cache holds every earlier write.
+
+        It checks against the server, but for what the `versions` of the last writer's cache vouch for.
+        """
         async with asyncio.TaskGroup() as tasks:
             for informer in self._all():
-                tasks.create_task(informer.catch_up())
+                tasks.create_task(informer.catch_up((after or {}).get(_name_of(informer))))
+
+    def versions(self) -> dict[str, int]:
+        changes: dict[str, list[int | None]] = {}
+        for informer in self._all():
+            changes.setdefault(_name_of(informer), []).append(informer.store.last_change)
+        known = {
+            name: max(filter(None, each), default=0) for name, each in changes.items() if None not in each
+        }
+        return known if len(known) <= _MOST_VERSIONS else {}
+
+    def keep_only(self, part_of: Callable[[Kind], Keeps | None]) -> None:
+        """Of the other objects, only stubs are kept. Those that are wanted now are loaded by `fill`."""
+        self._part_of = part_of
+        for informer in self._all():
+            informer.keep_only(part_of(informer.scope.collection.kind))
+
+    async def fill(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._all():
+                tasks.create_task(informer.fill())
+
+    def informers_of(self, kind: Kind) -> list[Informer]:
+        return list(self._informers.get(kind, {}).values())
+
+    def counts(self) -> Counter[str]:
+        """Of the objects that are kept whole, by kind. Any thread may call it."""
+        counts = Counter[str]()
+        for informer in self._all():
+            counts[informer.scope.collection.kind.name] += len(informer.store) - informer.store.stubs
+        return counts
 
     async def audit(self, period: float) -> None:
         """Keeps checking every informer against the server."""
@@ -88,7 +127,8 @@ class Cache:
     def peek(self, kind: Kind, key: Key) -> bytes | None:
         """From any informer that holds it whole."""
         for scope, informer in self._informers.get(kind, {}).items():
-            if scope.collection.kind.caching == "whole" and (entry := informer.store.get(key)):
+            entry = informer.store.get(key)
+            if entry and scope.collection.kind.caching == "whole" and not entry.is_stub:
                 return entry.raw
         return None
 
@@ -131,6 +171,11 @@ class Cache:
 
     def _all(self) -> list[Informer]:
         return [informer for scopes in self._informers.values() for informer in scopes.values()]
+
+
+def _name_of(informer: Informer) -> str:
+    collection = informer.scope.collection
+    return f"{collection.kind.resource}/{collection.namespace}".rstrip("/")
 
 
 def _is_last_state(kind: Kind, meta: Meta, by_delete: bool) -> bool:

@@ -35,6 +35,7 @@ class Packer:
 
 _MANAGED_FIELDS = b'"managedFields":'
 _NO_LABELS = b"{}"
+_STUB = b'{"metadata":{}}'
 
 
 class Owner(msgspec.Struct, rename="camel", gc=False):
@@ -89,6 +90,14 @@ class Entry(msgspec.Struct, gc=False):
         return _decode_labels(self.encoded_labels)
 
     @property
+    def is_stub(self) -> bool:
+        """Of another replica's object, we know only that it is there, and its version and labels."""
+        return self.kept is _STUB
+
+    def as_stub(self) -> "Entry":
+        return Entry(_STUB, self.uid, self.version, None, self.encoded_labels)
+
+    @property
     def raw(self) -> bytes:
         return self.packer.unpack(self.kept) if self.packer else self.kept
 
@@ -121,6 +130,11 @@ def entry_for(raw: bytes, meta: Meta, field_manager: str) -> Entry:
     compact = _without_other_managers(bytes(raw), bytes(meta.managed_fields), field_manager)
     labels = msgspec.json.encode(meta.labels) if meta.labels else _NO_LABELS
     return Entry(readable(compact), meta.uid, meta.version, meta.controller, labels)
+
+
+def stub_for(meta: Meta) -> Entry:
+    labels = msgspec.json.encode(meta.labels) if meta.labels else _NO_LABELS
+    return Entry(_STUB, meta.uid, meta.version, None, labels)
 
 
 def is_same_content(one: bytes, other: bytes) -> bool:

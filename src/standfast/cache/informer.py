@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,13 +13,16 @@ from standfast.cache.entry import (
     Entry,
     Envelope,
     Meta,
+    Owner,
     entry_for,
     is_same_content,
     meta_of,
     only_metadata,
+    stub_for,
     version_number,
 )
 from standfast.cache.store import Store
+from standfast.cache.stubs import Filling
 from standfast.client.address import Collection, Key
 from standfast.client.api import Api, Page, WatchEvent
 from standfast.client.errors import ApiError
@@ -40,11 +43,15 @@ log = logging.getLogger("standfast.cache")
 
 # How long a watch may lag before a list is the quicker way to catch up.
 _CATCH_UP_PATIENCE = 0.1
+_HANDOVER_PATIENCE = 0.3
 _AUDIT_PATIENCE = 2.0
 # Work that goes through a whole collection is done less often for a large one, so that its cost stays level.
 _SECONDS_PER_OBJECT = 0.01
 _REPACK_PERIOD = 60.0
 _REPACKED_AT_ONCE = 100
+
+Keeps = Callable[[Key, Owner | None], bool]
+"""Is given an object's controller, and says whether to keep more than a stub."""
 
 
 class Scope(NamedTuple):
@@ -99,6 +106,7 @@ class Informer:
         self.problem: str | None = f"Loading {scope.collection}."
         self._api = api
         self._is_selective = bool(scope.labels or scope.collection.labels)
+        self._keeps: Keeps | None = None
         self._health = health
         self._progress = Notifier()
         self._restart: asyncio.Timeout | None = None
@@ -123,17 +131,52 @@ class Informer:
         key = meta.key
         self.store.wrote(key, self._entry(key, meta, raw), meta.version)
 
-    async def catch_up(self) -> None:
-        """Returns once the store holds just what the server did at the call, or something later."""
+    def keep_only(self, keeps: Keeps | None) -> None:
+        """From now on. Stubs that are there stay until `fill`."""
+        self._keeps = keeps
+        if keeps:
+            for key, entry in list(self.store.items()):
+                if not (entry.is_stub or keeps(key, entry.controller)):
+                    self.store.make_stub(key, entry)
+
+    def filling(self) -> Filling:
+        return Filling(self.store, self._entry)
+
+    async def fill(self) -> None:
+        for failures in itertools.count(1):
+            filling = self.filling()
+            try:
+                if filling.stubs:
+                    async for update in list_pages(self._api, self.scope.collection):
+                        filling.take(update)
+                return
+            except ApiError as error:
+                await self._pause(error, failures)
+
+    async def _pause(self, error: ApiError, failures: int) -> None:
+        if failures == 1:
+            log.warning("%s Retrying.", error)
+        await asyncio.sleep(pause_after(self._api, error, failures))
+
+    async def catch_up(self, after: int | None = None) -> None:
+        """Returns once the store holds just what the server did at the call, or something later.
+
+        With the `last_change` of the store of whoever wrote last, an unbroken watch that gets there will do.
+        """
         store = self.store
+
+        def is_there() -> bool:
+            is_unbroken = self._breaks == self._breaks_checked and not (self.problem or store.is_listing)
+            return is_unbroken and store.position >= (after or 1)
+
+        if after is not None and await self._progress.until(is_there, _HANDOVER_PATIENCE):
+            return
         for failures in itertools.count(1):
             with self._noting_changes() as changed:
                 try:
                     snapshot = await self._take_snapshot()
                 except ApiError as error:
-                    if failures == 1:
-                        log.warning("%s Retrying.", error)
-                    await asyncio.sleep(pause_after(self._api, error, failures))
+                    await self._pause(error, failures)
                     continue
                 if await self._comes_to_match(snapshot, changed):
                     store.advance(snapshot.version)
@@ -253,7 +296,9 @@ class Informer:
         key = meta.key
         snapshot.objects[key] = meta.version
         if (known := self.store.get(key)) and known.version == meta.version != 0:
-            is_same = self._entry(key, meta, raw, compare=True) is known if raw else known.uid == meta.uid
+            is_same = known.uid == meta.uid
+            if raw and not known.is_stub:
+                is_same = self._entry(key, meta, raw, compare=True) is known
             snapshot.is_other_history |= not is_same
 
     async def _relist(self) -> None:
@@ -309,7 +354,11 @@ class Informer:
         known = self.store.get(key)
         if not (known and known.version == meta.version != 0 and known.uid == meta.uid):
             known = None
-        elif not compare:
+        if self._keeps and not self._keeps(key, meta.controller):
+            return known if known and known.is_stub else stub_for(meta)
+        if known and known.is_stub:
+            known = None
+        elif known and not compare:
             return known  # as for the event of a write of ours
         if self.scope.collection.kind.caching == "metadata":
             meta = meta_of(raw := only_metadata(raw))

@@ -37,6 +37,8 @@ class Store:
     def __init__(self, *, is_secret: bool = False) -> None:
         """Secrets lend no sample to the compression: it would outlive them."""
         self.position = 0  # every change up to this version has been seen
+        self.stubs = 0
+        self._last_change = 0
         self.listeners: list[Listener] = []
         self._by_namespace: dict[str, dict[str, Entry]] = {}
         self._size = 0  # of all but blobs, in bytes as kept
@@ -56,6 +58,11 @@ class Store:
     def latest_version(self) -> int:
         """A server that is at an earlier one has been restored from a backup."""
         return max(self.position, max(self._ahead.values(), default=0))
+
+    @property
+    def last_change(self) -> int | None:
+        """A store whose position is there knows all that this one does. `None` where no version says that."""
+        return None if self._deleted or self._listing or not self.position else self._last_change
 
     def __len__(self) -> int:
         return sum(map(len, self._by_namespace.values()))
@@ -84,6 +91,8 @@ class Store:
         if entry.uid in self._listing.deleted:
             self._listing.deleted.remove(entry.uid)
             self._deleted.pop(entry.uid, None)
+        if entry.version > self._last_change:
+            self._last_change = entry.version
         if entry.version >= self._ahead.get(key, 0):
             self._put(key, entry)
 
@@ -92,16 +101,18 @@ class Store:
         listing, self._listing = self._listing, None
         for key in listing.unlisted:
             if self._ahead.get(key, 0) <= version:
+                self._last_change = max(self._last_change, version)
                 self._put(key, None)
         for uid in listing.deleted:
             self._deleted.pop(uid, None)
         self.position = 0
         self.advance(version)
+        self._last_change = min(self._last_change, self.latest_version)  # after a restore
 
     def watched(self, key: Key, entry: Entry | None, version: int) -> None:
         if 0 < version < self.position:  # one transaction may change several objects
             return
-        self.position = version
+        self.position, self._last_change = version, max(self._last_change, version)
         if version >= self._ahead.get(key, 0):
             self._ahead.pop(key, None)
             self._put(key, entry)
@@ -121,10 +132,19 @@ class Store:
         earlier = self._listing.ahead.get(key, 0) if self._listing else 0
         if version <= max(self.position, self._ahead.get(key, 0), earlier, known.version if known else 0):
             return
-        self._ahead[key] = version
-        if self._listing:
-            self._listing.unlisted[key] = None  # the list may be newer still, and lack it
+        self.filled(key, entry, version)
+
+    def filled(self, key: Key, entry: Entry | None, version: int) -> None:
+        """From beside the watch, and no older than what the store has."""
+        if version > self.position:
+            self._ahead[key] = version
+            if self._listing:
+                self._listing.unlisted[key] = None  # the list may be newer still, and lack it
+        self._last_change = max(self._last_change, version)
         self._put(key, entry)
+
+    def make_stub(self, key: Key, entry: Entry) -> None:
+        self._put(key, entry.as_stub())
 
     def deleted(self, key: Key, uid: str) -> None:
         if uid in self._recently_gone:
@@ -153,8 +173,11 @@ class Store:
             return
         if self._packer and old and old.uid in self._packer.sampled and not (entry and entry.uid == old.uid):
             self.has_stale_sample = True
-        self._size -= _packable_size(old) if old else 0
+        if old is not None:
+            self._size -= _packable_size(old)
+            self.stubs -= old.is_stub
         if entry is not None:
+            self.stubs += entry.is_stub
             if self._size > PLAIN_BYTES and _packable_size(entry) and not entry.packer:
                 entry = self._packed(entry)
             self._size += _packable_size(entry)
@@ -179,4 +202,4 @@ class Store:
 
 
 def _packable_size(entry: Entry) -> int:
-    return size if (size := len(entry.kept)) <= LARGEST_PACKED else 0
+    return size if (size := len(entry.kept)) <= LARGEST_PACKED and not entry.is_stub else 0

@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--webhook-name", metavar="NAME", help="of their configurations (default: the operator's)"
     )
+    parser.add_argument("--share", action="store_true", help="every replica serves a part of the objects")
     flags.add_split_flags(parser)
     flags.add_cluster_flags(parser)
     flags.add_election_flags(parser)

@@ -18,14 +18,11 @@ from standfast.client.environment import Environment
 from standfast.leadership.lock import LockHeld
 from standfast.leadership.settings import LockSettings
 from standfast.leadership.stop import Stop
-from standfast.leadership.term import Term
+from standfast.leadership.term import TIME_TO_CANCEL, Term
 from standfast.support.errors import StandfastError, UsageError, describe
 from standfast.support.waiting import first_of, uninterrupted
 
 log = logging.getLogger("standfast.leadership")
-
-# After a freeze the time to stop has long passed. Work that ends at once need not cost the process.
-_TIME_TO_CANCEL = 0.5
 
 
 class Election:
@@ -94,7 +91,7 @@ class Election:
         main.call_soon_threadsafe(term.lost.set)
         log.warning("Lost the lock: %s. Stopping all work.", lost.reason)
         # Kept here, because the caller's loop may be the very thing that is stuck.
-        stop_by = max(lost.stop_by, self._clock.now() + _TIME_TO_CANCEL)
+        stop_by = max(lost.stop_by, self._clock.now() + TIME_TO_CANCEL)
         while term.is_working and self._clock.now() < stop_by:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
         if term.is_working:
@@ -126,7 +123,7 @@ class Election:
                 # The lock may still carry our name. If that cannot be mended, it expires.
                 with contextlib.suppress(StandfastError):
                     await self._side.start(self._give_up(self._lock.release))
-        elif term and not await term.settled():
+        elif term and not await term.settled(self._stop):
             await self._side.start(self._give_up(self._lock.let_expire))
             raise StandfastError("A write got no answer and may still land, so the lock is not released.")
         else:

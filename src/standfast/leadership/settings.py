@@ -5,9 +5,10 @@ import os
 import secrets
 import socket
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from standfast.client.address import Key
+from standfast.client.api import Api
 from standfast.client.config.loading import pod_namespace
 from standfast.client.environment import Environment
 from standfast.kinds.base.kind import is_dns_label, is_dns_subdomain
@@ -44,6 +45,15 @@ class NoLock:
 ElectionKind = Literal["lease", "for-life", "none"]
 
 
+class Place(NamedTuple):
+    """Where a lock is, and where this process is."""
+
+    api: Api
+    lock: Key
+    pod: Key | None
+    contact: str
+
+
 @dataclass(frozen=True)
 class LockSettings:
     name: str
@@ -67,20 +77,20 @@ class LockSettings:
         if self.namespace is not None:
             check_namespace(self.namespace)
 
-    def open(self, environment: Environment) -> Lock:
+    def place(self, environment: Environment) -> Place:
         """The lock gets connections of its own, so that no flood of other requests can delay a renewal."""
+        key = Key(self.namespace or environment.config.namespace, self.name)
+        pod = Key(pod_namespace() or key.namespace, name) if is_dns_subdomain(name := _pod_name()) else None
+        where = Contact(self.identity, socket.gethostname(), self.why_port, self.kinds, str(pod or ""))
+        return Place(environment.connect(), key, pod, where.text if self.why_port else "")
+
+    def open(self, environment: Environment) -> Lock:
         if self.election == "none":
             return NoLock()
-        key = Key(self.namespace or environment.config.namespace, self.name)
-        pod = Key(pod_namespace() or key.namespace, _pod_name())
-        api, is_in_pod = environment.connect(), is_dns_subdomain(pod.name)
-        where = Contact(
-            self.identity, socket.gethostname(), self.why_port, self.kinds, str(pod) if is_in_pod else ""
-        )
-        contact = where.text if self.why_port else ""
+        api, key, pod, contact = self.place(environment)
         if self.election == "lease":
-            home = pod if is_in_pod else None
-            return LeaseLock(api, key, self.identity, self.timing, home, contact, waits=self.waits)
+            return LeaseLock(api, key, self.identity, self.timing, pod, contact, waits=self.waits)
+        assert pod
         if pod.namespace != key.namespace:
             raise UsageError(
                 f"A leader-for-life lock must be in its Pod's namespace, {pod.namespace}: no owner is found "

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import math
 import sys
 import threading
@@ -30,6 +31,13 @@ class Stop:
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self._event = asyncio.Event()
+        self._whole = self
+
+    def part(self) -> "Stop":
+        """For work that may be stopped before the rest. Its grace period never ends later than theirs."""
+        part = copy.copy(self)
+        part.cancel_at, part._event = math.inf, asyncio.Event()
+        return part
 
     @property
     def is_requested(self) -> bool:
@@ -41,7 +49,9 @@ class Stop:
         return self.cancel_at + self._time_to_cancel
 
     def request(self, *, at_once: bool = False) -> None:
-        self.cancel_at = min(self.cancel_at, self._now() + (0.0 if at_once else self._grace))
+        self.cancel_at = min(
+            self.cancel_at, self._whole.cancel_at, self._now() + (0.0 if at_once else self._grace)
+        )
         self.exit_at = self.give_up_at + 1.0 if self.exit_at == math.inf else self.exit_at
         with contextlib.suppress(RuntimeError):  # the loop is closed, so nobody waits
             self._loop.call_soon_threadsafe(self._event.set)
@@ -52,7 +62,9 @@ class Stop:
 
     def fatal(self, reason: str) -> None:
         """Going on is not safe. This ends the process, unless its host has chosen another `on_fatal`."""
-        if not self.fatal_fault:
+        if self._whole is not self:
+            self._whole.fatal(reason)
+        elif not self.fatal_fault:
             self.fatal_fault = reason
             self.abandon_lock()
             self.request(at_once=True)

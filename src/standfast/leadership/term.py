@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 # Threads start only on demand. With asyncio's own limit, a few stuck ones would hold up all other passes.
 _MOST_THREADS = 256
+# After a freeze the time to stop has long passed. Work that ends at once need not cost the process.
+TIME_TO_CANCEL = 0.5
 
 
 class Threads:
@@ -138,10 +140,10 @@ class Term:
         self.fence.close()
         self.is_working = self.has_stray_work
 
-    async def settled(self) -> bool:
-        """Whether the outcome of every write is known by the stop's deadline."""
+    async def settled(self, stop: Stop) -> bool:
+        """Whether the outcome of every write is known by that stop's deadline."""
         while not self.fence.is_settled:
-            if max(self._clock.now(), self.fence.doubt_until) >= self._stop.give_up_at:
+            if max(self._clock.now(), self.fence.doubt_until) >= stop.give_up_at:
                 return False
             await asyncio.sleep(0.01)
         return True

@@ -94,6 +94,7 @@ class RunOptions(TypedDict, total=False):
     namespace: str | Iterable[str] | None
     selector: Labels | None
     split_children: bool
+    share: bool
     election: Literal["lease", "for-life", "none"]
     lock_name: str | None
     lock_namespace: str | None

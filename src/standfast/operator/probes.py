@@ -16,13 +16,14 @@ from prometheus_client.registry import Collector
 
 from standfast.client.http.transport import Transport
 from standfast.leadership.election import Election
+from standfast.leadership.sharing.membership import Membership
 from standfast.operator.port import Port
 from standfast.support.errors import UsageError
 from standfast.support.redaction import redact
 
 
 class LockMetrics(Collector):
-    def __init__(self, lock_name: str, election: Election) -> None:
+    def __init__(self, lock_name: str, election: Election | Membership) -> None:
         self._lock_name = lock_name
         self._election = election
 

@@ -3,20 +3,23 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 from prometheus_client import CollectorRegistry
 
 from standfast.client.environment import Environment
 from standfast.leadership.election import Election
+from standfast.leadership.sharing.membership import Membership
 from standfast.leadership.stop import Stop
 from standfast.operator.declarations import Declarations
 from standfast.operator.probes import LockMetrics, RequestMetrics, serve_probes, url_of
 from standfast.operator.ready_checks import ReadyChecks
 from standfast.operator.settings import ReplicaSettings
+from standfast.operator.sharing import Sharing
 from standfast.operator.webhooks.server import WebhookServer
 from standfast.operator.why import serve_why
 from standfast.reconcile.cluster import Cluster, Observer
+from standfast.reconcile.controllers import Controllers
 from standfast.reconcile.declaration import Job
 from standfast.reconcile.metrics import ReconcileMetrics
 from standfast.reconcile.tenure import Tenure
@@ -43,7 +46,6 @@ class Replica:
         self.url = url_of(settings.probes) if settings.probes else None
         self.why_address = url_of(settings.why).removeprefix("http://") if settings.why else None
         self.stop = Stop(settings.grace, environment)
-        self.election = Election(settings.lock, self.stop, environment)
         self.cluster = Cluster(
             api,
             declared.kinds,
@@ -55,6 +57,15 @@ class Replica:
             observer,
         )
         self.registry = CollectorRegistry()
+        self.election: Election | Membership
+        self.sharing = (
+            Sharing(self.cluster, settings.lock, self.stop, environment) if settings.shares else None
+        )
+        if self.sharing:
+            self.election = self.sharing.membership
+            self.registry.register(self.sharing)
+        else:
+            self.election = Election(settings.lock, self.stop, environment)
         self.registry.register(ReconcileMetrics(list(self.cluster.metrics.values())))
         self.registry.register(LockMetrics(settings.lock.name, self.election))
         self.registry.register(RequestMetrics(api.transport))
@@ -118,21 +129,30 @@ class Replica:
                 await stack.enter_async_context(self._webhooks.serving(self.cluster.state))
             cache = self.cluster.cache
             resync = min((each.resync for each in self._declared.kinds.values()), default=60.0)
-            await first_of(
-                cache.run(), cache.audit(resync), self._checks.run(self.cluster.state), self._lead_terms()
-            )
+            work = self.sharing.run(self._lead) if self.sharing else self._lead_terms()
+            await first_of(cache.run(), cache.audit(resync), self._checks.run(self.cluster.state), work)
 
     async def _lead_terms(self) -> None:
+        assert isinstance(self.election, Election)
         async with self.election:
             while term := await self.election.win(once=self.cluster.cache.synced):
                 async with term:
-                    self._has_begun_work = False
-                    self.tenure = Tenure(self.cluster, term, self._settings.lock.identity, self.stop)
-                    try:
-                        jobs = [*self._declared.jobs, *self._migrations(self.tenure)]
-                        await self.tenure.run(jobs, on_start=self._begin_work)
-                    finally:
-                        self.tenure = None
+                    with (controllers := Controllers(self.cluster)).collecting():
+                        tenure = Tenure(controllers, term, self._settings.lock.identity, self.stop)
+                        # After a restore of etcd, the last leader's cache is as wrong as ours.
+                        await self._lead(tenure, self.cluster.cache.catch_up)
+
+    async def _lead(self, tenure: Tenure, caught_up: Callable[[], Awaitable[None]]) -> None:
+        def on_start() -> None:
+            log.info("Leading.", extra={"term": tenure.term.token})
+            self._has_begun_work = True
+            self._progress.notify()
+
+        self._has_begun_work, self.tenure = False, tenure
+        try:
+            await tenure.run(caught_up, [*self._declared.jobs, *self._migrations(tenure)], on_start=on_start)
+        finally:
+            self.tenure = None
 
     def _migrations(self, tenure: Tenure) -> Iterator[Job]:
         for kind in self._declared.migrated:
@@ -160,20 +180,18 @@ class Replica:
         own = self.cluster.cache.problems or list(filter(None, [self.election.problem]))
         return own + self._checks.problems
 
-    def _who_answers(self) -> tuple[Answer, Tenure | None]:
+    def _who_answers(self) -> tuple[Answer, Controllers | None]:
         identity, leads = self._settings.lock.identity, self.is_leading
         answer = Answer(self._declared.name, identity, leads, identity if leads else self.election.holder)
-        return answer, self.tenure if leads else None
+        if self.sharing:
+            return answer, self.sharing.controllers
+        return answer, self.tenure.controllers if self.tenure and leads else None
 
     def _mark_stopped(self) -> None:
         self.stop.request()
         self._progress.notify()
         if self.stop.fatal_fault:
             raise StandfastError(self.stop.fatal_fault)
-
-    def _begin_work(self) -> None:
-        self._has_begun_work = True
-        self._progress.notify()
 
     @contextlib.asynccontextmanager
     async def _probes_and_watchdog(self) -> AsyncIterator[None]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from standfast.client.selectors import EVERYTHING, Labels, Selector
 from standfast.leadership.lock import Timing
 from standfast.leadership.settings import ElectionKind, LockSettings, check_namespace, new_identity
+from standfast.leadership.sharing.rules import check_timing
 from standfast.operator import probes
 from standfast.operator.declarations import Declarations
 from standfast.operator.webhooks.server import WebhookSettings
@@ -30,6 +31,7 @@ class ReplicaSettings:
     splits_children: bool = False  # they get the selector's labels, and only those that match are cached
     probes: socket.socket | None = None
     why: socket.socket | None = None
+    shares: bool = False
 
 
 @contextlib.contextmanager
@@ -39,6 +41,7 @@ def open_settings(
     namespace: str | Iterable[str] | None = None,
     selector: Labels | None = None,
     split_children: bool = False,
+    share: bool = False,
     election: ElectionKind = "lease",
     lock_name: str | None = None,
     lock_namespace: str | None = None,
@@ -59,6 +62,8 @@ def open_settings(
         Timing(lease_duration, renew_deadline, retry_period),
         parse_selector(selector, split_children),
     )
+    if share:
+        check_sharing(election, timing)
     name = declared.name if lock_name is None else lock_name
     lock = LockSettings(name, lock_namespace, election, new_identity(identity), timing)
     with contextlib.ExitStack() as ports:
@@ -82,7 +87,16 @@ def open_settings(
             )
             kinds = tuple(tuple(names_of(each)) for each in declared.kinds)
             lock = dataclasses.replace(lock, why_port=why.getsockname()[1], kinds=kinds)
-        yield ReplicaSettings(lock, namespaces, labels, grace, webhooks, split_children, listener, why)
+        yield ReplicaSettings(lock, namespaces, labels, grace, webhooks, split_children, listener, why, share)
+
+
+def check_sharing(election: str, timing: Timing) -> None:
+    if election != "lease":
+        raise UsageError(
+            "--share needs the Lease election, since replicas agree on their parts in Leases that expire. "
+            "Leave out one of the two."
+        )
+    check_timing(timing)
 
 
 def _why_listener(address: str) -> socket.socket:

@@ -30,6 +30,7 @@ from standfast.plan.rights import missing_rights
 from standfast.plan.writes import Planned, Writer, current_writer
 from standfast.reconcile.cluster import Cluster
 from standfast.reconcile.controller import Controller
+from standfast.reconcile.controllers import Controllers
 from standfast.reconcile.declaration import Declaration
 from standfast.reconcile.memory import Memory
 from standfast.reconcile.outcomes import RECONCILED
@@ -136,7 +137,7 @@ class Planner:
         )
         cluster.stop_at_step = self._stop_at_step
         stop = Stop(1.0, self._environment)
-        tenure = Tenure(cluster, Term(Grant(None, Fence()), stop, api.clock), "plan", stop)
+        tenure = Tenure(Controllers(cluster), Term(Grant(None, Fence()), stop, api.clock), "plan", stop)
 
         async def work() -> None:
             await _loaded(cluster)
@@ -148,7 +149,7 @@ class Planner:
                 for controller, keys in live.items():
                     shared = iter(keys)
                     for _ in range(controller.declared.workers):
-                        tasks.create_task(self._work_through(controller, shared))
+                        tasks.create_task(self._work_through(controller, tenure, shared))
 
         with containing_exits():
             async with self._lifespan(cluster):
@@ -187,19 +188,19 @@ class Planner:
     def _stop_at_step(self, name: str) -> NoReturn:
         self._dry_runs.writer.stop(f"It would run the step {name}.")
 
-    async def _work_through(self, controller: Controller, keys: Iterator[Key]) -> None:
+    async def _work_through(self, controller: Controller, tenure: Tenure, keys: Iterator[Key]) -> None:
         for key in keys:
             if entry := controller.primaries.get(key):
-                await self._give_pass(controller, key, entry.raw)
+                await self._give_pass(controller, tenure, key, entry.raw)
             self._done += 1
             self._on_progress(self._done, self._total)
 
-    async def _give_pass(self, controller: Controller, key: Key, raw: bytes) -> None:
+    async def _give_pass(self, controller: Controller, tenure: Tenure, key: Key, raw: bytes) -> None:
         kind, meta = controller.declared.kind, meta_of(raw)
         writer, writes = Writer(f"{kind.name} {key}"), OwnWrites((kind, key))
         current_writer.set(writer)
         current_writes.set(writes)
-        one_pass = Pass(controller, raw, Memory(meta.uid), writes)
+        one_pass = Pass(controller, tenure, raw, Memory(meta.uid), writes)
         self._plan.objects += one_pass.has_work
         result = await one_pass.run()
         if ending := ending_of(writer, one_pass.verdict):

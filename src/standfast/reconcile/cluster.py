@@ -5,6 +5,7 @@ from typing import NoReturn, Protocol
 
 from standfast.cache.cache import Cache
 from standfast.cache.entry import Meta
+from standfast.cache.view import View
 from standfast.client.api import Api
 from standfast.client.errors import ApiError
 from standfast.client.openapi import Schemas
@@ -44,6 +45,7 @@ class Cluster:
         self.inherited_finalizers = inherited_finalizers
         self.observer = observer
         self.stop_at_step: Callable[[str], NoReturn] | None = None  # only a plan has it
+        self.load_whole: Callable[[View], None] = lambda view: None  # where the cache has stubs
         self.state: object = None  # what the lifespan has yielded
         self.history = History()
         self.schemas = Schemas(api)

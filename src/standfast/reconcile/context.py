@@ -93,7 +93,10 @@ class TaskContext(Generic[State]):
     def get(self, kind: type[R], name: str, *, namespace: str | None = None) -> R | None:
         """From the cache, never older than this process's last write. `None` for an absent object."""
         view = self._view(kind)
-        entry = view.get(self._key(view.kind, name, namespace, f"ctx.get({kind.__name__}, {name!r})"))
+        key = self._key(view.kind, name, namespace, f"ctx.get({kind.__name__}, {name!r})")
+        if (entry := view.get(key)) and entry.is_stub:
+            self._tenure.cluster.load_whole(view)
+            entry = view.get(key)
         return decode(kind, entry.raw) if entry else None
 
     def list(
@@ -107,7 +110,13 @@ class TaskContext(Generic[State]):
         """From the cache, sorted by name. Where there is no default namespace, from all of them."""
         view = self._view(kind)
         where = namespace or (None if all_namespaces else self._namespace or None)
-        chosen = view.select(Selector.parse(labels), where if view.kind.namespaced else None)
+        select = functools.partial(
+            view.select, Selector.parse(labels), where if view.kind.namespaced else None
+        )
+        chosen = select()
+        if any(entry.is_stub for _, entry in chosen):
+            self._tenure.cluster.load_whole(view)
+            chosen = select()
         return [decode(kind, entry.raw) for _, entry in sorted(chosen)]
 
     async def blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -130,7 +139,7 @@ class TaskContext(Generic[State]):
         if not (controller := self._tenure.controllers.get(kind_of(kind))):
             raise UsageError(f"ctx.wake cannot wake a {kind.__name__}: this operator has no handler for it.")
         key = self._key(controller.declared.kind, name, namespace, f"ctx.wake({kind.__name__}, {name!r})")
-        self._tenure.loop.call_soon_threadsafe(controller.wake, key)
+        self._tenure.loop.call_soon_threadsafe(self._tenure.controllers.wake, controller.declared.kind, key)
 
     def check_fence(self) -> None:
         """Raises `LeadershipLost` unless this replica still leads. Call it just before an outside effect."""

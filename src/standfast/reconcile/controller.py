@@ -1,11 +1,11 @@
-"""Gives the objects of one kind their passes and their timers during one term, one at a time for each."""
+"""Gives the objects of one kind their passes and their timers, one at a time for each."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from standfast.cache.entry import Meta
@@ -14,6 +14,7 @@ from standfast.client.address import Key
 from standfast.kinds.base.kind import Kind
 from standfast.leadership.term import Threads, current_threads
 from standfast.reconcile.brake import Brake, Change
+from standfast.reconcile.cluster import Cluster
 from standfast.reconcile.declaration import Declaration, Timer
 from standfast.reconcile.long_work.daemons import Daemons
 from standfast.reconcile.long_work.timers import Timers
@@ -36,21 +37,23 @@ if TYPE_CHECKING:
 
 
 class Controller:
-    def __init__(self, tenure: Tenure, declared: Declaration) -> None:
-        self.tenure = tenure
+    def __init__(
+        self, cluster: Cluster, declared: Declaration, tenure_of: Callable[[Key], Tenure | None]
+    ) -> None:
+        self.cluster = cluster
         self.declared = declared
-        self.metrics = tenure.cluster.metrics[declared.kind]
-        self.primaries = tenure.cluster.primaries[declared.kind]
+        self.tenure_of = tenure_of
+        self.metrics = cluster.metrics[declared.kind]
+        self.primaries = cluster.primaries[declared.kind]
         self.followers: Index[tuple[Kind, Key]] = Index()
-        self.sources = sources_for(tenure.cluster, declared, self.followers)
+        self.sources = sources_for(cluster, declared, self.followers)
         self.time_limit = TimeLimit(declared.timeout)
-        self.passes: dict[asyncio.Task[None], Key] = {}  # and timers. The tenure ends those that are left.
         self.daemons = Daemons(self) if declared.daemons else None
         self._timers = Timers(self) if declared.timers else None
-        self._queue: WorkQueue[Key] = WorkQueue(declared.resync, tenure.api.random, self.metrics.count_add)
-        self._for_passes = Workers(self._queue, declared.workers, tenure.term.fence, self._begin)
+        self._queue: WorkQueue[Key] = WorkQueue(declared.resync, cluster.api.random, self.metrics.count_add)
+        self._for_passes = Workers(self._queue, declared.workers, self._begin)
         # Workers of their own, so that slow backups hold up no other object's edit.
-        self._for_timers = Workers(WorkQueue(math.inf), declared.workers, tenure.term.fence, self._begin)
+        self._for_timers = Workers(WorkQueue(math.inf), declared.workers, self._begin)
         self.brake = Brake(declared.kind)
         self._memories: dict[Key, Memory] = {}
         self._running: dict[Key, OwnWrites] = {}
@@ -71,18 +74,27 @@ class Controller:
         finally:
             self.metrics.depths = lambda: (0, 0)
             self.metrics.paused = set()
-            self._for_passes.stop()
-            self._for_timers.stop()
+            self.stop()
 
-    def start(self) -> None:
-        """Gives every object a pass. The newest go first: they may have changed while nobody led."""
-        now = self._loop.time()
-        for key, _ in sorted(self.primaries.items(), key=lambda item: -item[1].version):
+    def start(self, is_new: Callable[[Key], bool]) -> None:
+        """Gives those objects a pass. The newest go first: they may have changed while nobody served them."""
+        now, new = self._loop.time(), [each for each in self.primaries.items() if is_new(each[0])]
+        for key, _ in sorted(new, key=lambda item: -item[1].version):
             self._queue.add_at_start(key, now)
         self._for_passes.start()
         self._for_timers.start()
         if self.daemons:
-            self.daemons.start()
+            for key, _ in new:
+                self.daemons.follow(key)
+
+    def stop(self) -> None:
+        self._for_passes.stop()
+        self._for_timers.stop()
+
+    def forget(self, is_given_up: Callable[[Key], bool]) -> None:
+        for key in filter(is_given_up, self._queue):
+            self._queue.forget(key)
+            self._forget(key)
 
     def wake(self, key: Key, after: float = 0.0) -> None:
         """A call from outside. An object that does not exist gets its pass when it is made."""
@@ -99,7 +111,7 @@ class Controller:
     def serves(self, raw: bytes, meta: Meta) -> bool:
         """Whether timers and daemons may run for it. What they set up must not outlive it uncleaned."""
         declared = self.declared
-        is_guarded = not declared.finalize or self.tenure.cluster.finalizer in (meta.finalizers or ())
+        is_guarded = not declared.finalize or self.cluster.finalizer in (meta.finalizers or ())
         return (
             is_guarded
             and not meta.deletion_timestamp
@@ -127,8 +139,9 @@ class Controller:
             writes.heard(change)  # it may be the pass's own doing, which only its end can tell
             if change.new and not change.is_to_child and change.target == (self.declared.kind, key):
                 writes.pause = pause_in(change.new.raw)
-        elif change.target == (self.declared.kind, key) or (
-            self.primaries.covers(key.namespace) and self.primaries.get(key)
+        elif self.tenure_of(key) and (
+            change.target == (self.declared.kind, key)
+            or (self.primaries.covers(key.namespace) and self.primaries.get(key))
         ):
             self._add(key, change)
 
@@ -146,16 +159,22 @@ class Controller:
         if key in self._running:  # with the other workers
             self._next_turn[key] = workers
             return
+        tenure = self.tenure_of(key)
+        if not (tenure and tenure.is_taking):  # whoever serves it next begins with a pass
+            workers.queue.done(key, Result(gone=True), self._loop.time())
+            self._forget(key)
+            return
         workers.busy += 1
         self.metrics.active = self._for_passes.busy
         writes = self._running[key] = OwnWrites((self.declared.kind, key))
         work = self._give_pass if workers is self._for_passes else self._run_timer
-        task = asyncio.Task(work(key, writes))
-        self.passes[task] = key
-        task.add_done_callback(self.passes.pop)
+        task = asyncio.Task(work(tenure, key, writes), context=tenure.context.copy())
+        tenure.passes[task] = (self.declared.kind, key)
+        task.add_done_callback(tenure.passes.pop)
 
-    async def _give_pass(self, key: Key, writes: OwnWrites) -> None:
-        one_pass, result = self._next_pass(key, writes), Result(failed=True)  # unless it comes to its end
+    async def _give_pass(self, tenure: Tenure, key: Key, writes: OwnWrites) -> None:
+        one_pass = self._next_pass(tenure, key, writes)
+        result = Result(failed=True)  # unless it comes to its end
         self.metrics.begin_work(key, self._queue.waited(key))
         try:
             result = await self._visit(self._for_passes, key, one_pass)
@@ -163,15 +182,14 @@ class Controller:
             self.metrics.end_work(key)
             self._finish_pass(key, result, has_succeeded=bool(one_pass and one_pass.verdict.ready))
 
-    def _next_pass(self, key: Key, writes: OwnWrites) -> Pass | None:
+    def _next_pass(self, tenure: Tenure, key: Key, writes: OwnWrites) -> Pass | None:
         entry = self.primaries.get(key)
-        if entry is None or not self._for_passes.is_taking:
+        if entry is None or not tenure.is_taking:
             return None
         memory = self._memories.pop(key, None)
         writes.saw_primary(entry.version)
-        return Pass(
-            self, entry.raw, memory if memory and memory.uid == entry.uid else Memory(entry.uid), writes
-        )
+        memory = memory if memory and memory.uid == entry.uid else Memory(entry.uid)
+        return Pass(self, tenure, entry.raw, memory, writes)
 
     async def _visit(self, workers: Workers, key: Key, visit: Visit | None) -> Result:
         """Returns once nothing that it has started runs any more. The worker is free before that."""
@@ -186,7 +204,7 @@ class Controller:
                     visit.writes.causes = self.brake.begin_pass(key)
                     if loop := self.brake.to_report(key, visit.writes.causes):
                         await report_loop(
-                            self.tenure, self.declared.kind, key, visit.memory.uid, loop, self.log(key)
+                            visit.tenure, self.declared.kind, key, visit.memory.uid, loop, self.log(key)
                         )
                 result = await run_told(visit, key, reason)
                 remember(visit, key, reason, began, seconds := self._loop.time() - began)
@@ -231,29 +249,38 @@ class Controller:
         self.brake.end_pass(key, writes.causes, writes.left, news, self._loop.time())
         if (entry := self.primaries.get(key)) is None:
             result, news = Result(gone=True), []
-            self._memories.pop(key, None)
-            self.brake.forget(key)
-            self.metrics.paused.discard(key)
-            self.tenure.cluster.history.forget_quiet((self.declared.kind, key))
-            self.followers.file(key, ())
-            for source in self.sources:
-                source.track(key, None)
+            self._forget(key)
         for change in news:
             self._add(key, change)
         self._queue.done(key, result, self._loop.time())
         self._for_passes.wake()
         # Each change to an object leads here, so nothing else need watch over its timers.
-        if (timers := self._timers) and (entry is None or timers.needs_review(key, entry)):
+        if entry and (timers := self._timers) and timers.needs_review(key, entry):
             self._schedule(timers, key)
         if self._next_turn and (workers := self._next_turn.pop(key, None)):
             workers.resume(key)
 
-    async def _run_timer(self, key: Key, writes: OwnWrites) -> None:
+    def _forget(self, key: Key) -> None:
+        """It is gone, or no longer ours."""
+        self._memories.pop(key, None)
+        self.brake.forget(key)
+        self.metrics.paused.discard(key)
+        self.cluster.history.forget_quiet((self.declared.kind, key))
+        self.followers.file(key, ())
+        for source in self.sources:
+            source.track(key, None)
+        if self._timers:
+            self._timers.tidy(key, is_gone=True)
+            self._for_timers.queue.forget(key)
+        if self.daemons:
+            self.daemons.forget(key)
+
+    async def _run_timer(self, tenure: Tenure, key: Key, writes: OwnWrites) -> None:
         assert self._timers
         entry, run, result = self.primaries.get(key), None, Result()
-        if entry and self._for_timers.is_taking:
+        if entry and tenure.is_taking:
             writes.saw_primary(entry.version)
-            run = self._timers.next_run(key, entry, writes)
+            run = self._timers.next_run(tenure, key, entry, writes)
         try:
             result = await self._visit(self._for_timers, key, run)
         finally:

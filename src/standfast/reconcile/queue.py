@@ -4,7 +4,7 @@ import heapq
 import math
 import random
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Generic, TypeVar
 
 import msgspec
@@ -60,6 +60,10 @@ class WorkQueue(Generic[K]):
     def depths(self) -> tuple[int, int]:
         """How many changed keys wait, and how many in the backlog."""
         return len(self._changed), len(self._backlog)
+
+    def __iter__(self) -> Iterator[K]:
+        """The keys that are not running."""
+        return iter([*self._changed, *self._backlog, *self._timers])
 
     def is_running(self, key: K) -> bool:
         return key in self._running
@@ -130,8 +134,10 @@ class WorkQueue(Generic[K]):
         self._changed.move_to_end(key, last=False)
 
     def forget(self, key: K) -> None:
-        """Undoes `add_later`."""
-        self._timers.pop(key, None)
+        """For a key that is not running."""
+        for each in (self._timers, self._changed, self._backlog, self._failures, self._reasons):
+            each.pop(key, None)
+        self._unspread.discard(key)
 
     def done(self, key: K, result: Result, now: float) -> None:
         run = self._running.pop(key)

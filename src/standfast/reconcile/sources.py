@@ -13,6 +13,7 @@ from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.resource import Resource, kind_of
 from standfast.kinds.base.wire import decode
 from standfast.reconcile.brake import Change
+from standfast.reconcile.cached_part import is_of_kind
 from standfast.reconcile.cluster import Cluster
 from standfast.reconcile.declaration import Declaration, Mapper, Ref, keys_of
 from standfast.support.errors import describe
@@ -88,7 +89,7 @@ class Owned(_Watched):
     def _concerned(self, key: Key, old: Entry | None, new: Entry | None) -> Iterable[tuple[Key, bool]]:
         primary, owners = self._primary, [entry.controller if entry else None for entry in (old, new)]
         for owner in owners[:1] if owners[0] == owners[1] else owners:
-            if owner and owner.kind == primary.name and owner.api_version.rpartition("/")[0] == primary.group:
+            if owner and is_of_kind(owner, primary):
                 yield key_for(primary, key.namespace, owner.name), True
         followers = self._followers.find((self._view.kind, key))
         # Primaries that apply one object differently would otherwise set each other off for ever.

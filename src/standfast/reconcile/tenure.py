@@ -1,11 +1,11 @@
-"""What lives as long as one term: the fenced client, the queues, the passes and the tasks."""
+"""What lives as long as one term: the fenced client, the passes and the tasks."""
 
 import asyncio
-import contextlib
+import contextvars
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from standfast.client.address import Key
 from standfast.client.api import Api, Written
@@ -15,9 +15,8 @@ from standfast.client.http.request import MERGE_PATCH, Request
 from standfast.kinds.base.kind import Kind
 from standfast.leadership.stop import Stop
 from standfast.leadership.term import Term, Threads, current_threads
-from standfast.reconcile.cluster import Cluster
 from standfast.reconcile.context import TaskContext
-from standfast.reconcile.controller import Controller
+from standfast.reconcile.controllers import Controllers
 from standfast.reconcile.declaration import Job
 from standfast.reconcile.made_by import MarkingApi
 from standfast.reconcile.outcomes import verdict_on
@@ -34,9 +33,17 @@ _LONGEST_PAUSE = 60.0
 
 
 class Tenure:
-    def __init__(self, cluster: Cluster, term: Term, identity: str, stop: Stop) -> None:
-        self.cluster = cluster
+    def __init__(
+        self, controllers: Controllers, term: Term, identity: str, stop: Stop, bucket: int | None = None
+    ) -> None:
+        """Made inside its term. With no `bucket`, it serves all objects."""
+        self.cluster = cluster = controllers.cluster
+        self.controllers = controllers
         self.term = term
+        self.bucket = bucket
+        self.context = contextvars.copy_context()  # the term's, whichever task's event starts the work
+        self.passes: dict[asyncio.Task[None], tuple[Kind, Key]] = {}  # and timers
+        self.has_caught_up = self.is_started = False
         self.loop = asyncio.get_running_loop()
         self.api = dataclasses.replace(
             cluster.api, gate=term.fence, after_write=self._after_write, before_write=self._before_write
@@ -45,8 +52,7 @@ class Tenure:
         quiet = dataclasses.replace(cluster.api, gate=term.fence, after_write=cluster.cache.record)
         self.events = EventRecorder(quiet, f"standfast.dev/{self.api.field_manager}", identity)
         self._stop = stop
-        self.controllers = {kind: Controller(self, each) for kind, each in cluster.kinds.items()}
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks: dict[asyncio.Task[None], None] = {}  # and daemons
 
     @functools.cached_property
     def users_api(self) -> Api:
@@ -56,41 +62,49 @@ class Tenure:
     def is_stopping(self) -> bool:
         return self._stop.is_requested
 
-    async def run(self, jobs: Sequence[Job], on_start: Callable[[], None]) -> None:
-        """Returns after a stop or a loss, once every pass and task has ended."""
-        try:
-            with contextlib.ExitStack() as taking_work:
-                for controller in self.controllers.values():
-                    taking_work.enter_context(controller.collecting())
-                await first_of(self._start(jobs, on_start), self.term.ending())
-        except BaseException:
-            self._stop.request()
-            raise
-        finally:
-            passes = {
-                task: f"{each.declared.kind.name} {key}"
-                for each in self.controllers.values()
-                for task, key in each.passes.items()
-            }
-            for daemons in filter(None, (each.daemons for each in self.controllers.values())):
-                self._tasks += daemons.tasks.values()
-            work = passes | {task: task.get_name() for task in self._tasks}
-            self.term.has_stray_work = True  # until the opposite is known
-            try:
-                await uninterrupted(self._let_finish(passes))
-            finally:  # also when the loop shuts down, and cancels that very step
-                await uninterrupted(self._cancel(work))
+    @property
+    def is_taking(self) -> bool:
+        return self.is_started and self.term.fence.is_open
 
-    async def _start(self, jobs: Sequence[Job], on_start: Callable[[], None]) -> None:
-        # Only the server can tell: after a restore of etcd, the last leader's cache is as wrong as ours.
-        await self.cluster.cache.catch_up()
-        log.info("Leading.", extra={"term": self.term.token})
-        for controller in self.controllers.values():
-            controller.start()
+    def own(self, task: asyncio.Task[None]) -> None:
+        """It is cancelled as soon as the tenure ends."""
+        self._tasks[task] = None
+        task.add_done_callback(self._tasks.pop)
+
+    async def run(
+        self,
+        caught_up: Callable[[], Awaitable[None]],
+        jobs: Sequence[Job] = (),
+        *,
+        on_start: Callable[[], None],
+    ) -> None:
+        """Starts work once `caught_up` returns. Returns after a stop or a loss, once all of it has ended."""
+        with self.controllers.serving(self):
+            try:
+                await first_of(self._start(caught_up, jobs, on_start), self.term.ending())
+            except BaseException:
+                self._stop.request()
+                raise
+            finally:
+                self.controllers.stop(self)
+                passes = {task: f"{kind.name} {key}" for task, (kind, key) in self.passes.items()}
+                work = passes | {task: task.get_name() for task in self._tasks}
+                self.term.has_stray_work = True  # until the opposite is known
+                try:
+                    await uninterrupted(self._let_finish(passes))
+                finally:  # also when the loop shuts down, and cancels that very step
+                    await uninterrupted(self._cancel(work))
+
+    async def _start(
+        self, caught_up: Callable[[], Awaitable[None]], jobs: Sequence[Job], on_start: Callable[[], None]
+    ) -> None:
+        await caught_up()
+        self.has_caught_up = True
+        await self.controllers.start(self)
+        on_start()
         for job in jobs:
             name = getattr(job, "__name__", "task")
-            self._tasks.append(asyncio.create_task(self._keep_running(job, name), name=f"task {name}"))
-        on_start()
+            self.own(asyncio.create_task(self._keep_running(job, name), name=f"task {name}"))
         await asyncio.Future()
 
     async def _let_finish(self, passes: Collection[asyncio.Task[None]]) -> None:

@@ -40,6 +40,7 @@ from standfast.support.logs import ObjectLog
 
 if TYPE_CHECKING:
     from standfast.reconcile.controller import Controller
+    from standfast.reconcile.tenure import Tenure
 
 _encode = msgspec.json.Encoder().encode
 _SAME_FAILURE = 300.0  # for so long, an error whose text varies is shown with its first text
@@ -55,9 +56,11 @@ class Visit(ABC):
     _obj: Resource | None = None
     children: Children
 
-    def __init__(self, controller: Controller, raw: bytes, memory: Memory, writes: OwnWrites) -> None:
+    def __init__(
+        self, controller: Controller, tenure: Tenure, raw: bytes, memory: Memory, writes: OwnWrites
+    ) -> None:
         self.controller = controller
-        self.tenure = controller.tenure
+        self.tenure = tenure
         self.metrics = controller.metrics
         self.declared = declared = controller.declared
         self.timeout = declared.timeout
@@ -294,9 +297,15 @@ class SideVisit(Visit):
     """A run of a timer or a daemon. `Ready` is the passes' to set, so it fails in a condition of its own."""
 
     def __init__(
-        self, controller: Controller, raw: bytes, memory: Memory, writes: OwnWrites, work: SideWork
+        self,
+        controller: Controller,
+        tenure: Tenure,
+        raw: bytes,
+        memory: Memory,
+        writes: OwnWrites,
+        work: SideWork,
     ) -> None:
-        super().__init__(controller, raw, memory, writes)
+        super().__init__(controller, tenure, raw, memory, writes)
         self.work = work
         self.title = f"{work.role} {work.name}"
         self._prefix = f"{work.role.capitalize()} {work.name}: "

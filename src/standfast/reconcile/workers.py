@@ -1,33 +1,23 @@
 """Hands the keys of a queue to so many tasks at a time."""
 
 import asyncio
-import contextvars
 from collections.abc import Callable
 
 from standfast.client.address import Key
-from standfast.leadership.fence import Fence
 from standfast.reconcile.queue import WorkQueue
 
 
 class Workers:
-    def __init__(
-        self, queue: WorkQueue[Key], count: int, fence: Fence, begin: Callable[["Workers", Key], None]
-    ) -> None:
+    def __init__(self, queue: WorkQueue[Key], count: int, begin: Callable[["Workers", Key], None]) -> None:
         """`begin` adds to `busy`, if it starts a task."""
         self.queue = queue
         self.busy = 0
         self._count = count
-        self._fence = fence
         self._begin = begin
         self._loop = asyncio.get_running_loop()
-        self._context = contextvars.copy_context()  # the term's, whichever task's event starts the work
         self._is_started = False
         self._dispatch_soon: asyncio.Handle | None = None
         self._dispatch_later: asyncio.TimerHandle | None = None
-
-    @property
-    def is_taking(self) -> bool:
-        return self._is_started and self._fence.is_open
 
     def start(self) -> None:
         self._is_started = True
@@ -39,18 +29,18 @@ class Workers:
 
     def wake(self) -> None:
         if self._is_started and self._dispatch_soon is None:
-            self._dispatch_soon = self._loop.call_soon(self._dispatch, context=self._context)
+            self._dispatch_soon = self._loop.call_soon(self._dispatch)
 
     def resume(self, key: Key) -> None:
         """For a key that `begin` had to leave waiting."""
-        if self.busy < self._count and self.is_taking:
-            self._context.copy().run(self._begin, self, key)
+        if self.busy < self._count and self._is_started:
+            self._begin(self, key)
         else:
             self.queue.put_back(key)
 
     def _dispatch(self) -> None:
         self._dispatch_soon = None
-        if not self.is_taking:
+        if not self._is_started:
             return
         now = self._loop.time()
         while self.busy < self._count:

@@ -21,6 +21,19 @@ class Notifier:
             if not waiter.done():
                 waiter.set_result(None)
 
+    async def next(self, timeout: float) -> None:
+        """Returns at the next `notify`, or after that long."""
+        loop = asyncio.get_running_loop()
+        self._waiters.add(waiter := loop.create_future())
+        timer = loop.call_later(
+            min(timeout, 3600), lambda: None if waiter.done() else waiter.set_result(None)
+        )
+        try:
+            await waiter
+        finally:
+            timer.cancel()
+            self._waiters.discard(waiter)
+
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """Whether the condition came true in time."""
         with contextlib.suppress(TimeoutError):
@@ -106,6 +119,14 @@ class SideLoop:
         # An empty context, since the caller's may hold a fence.
         future = contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, self._loop)
         return asyncio.wrap_future(future)
+
+    def call(self, work: Awaitable[T]) -> T:
+        """Blocks until `work`, which must have its own deadline, has ended over there."""
+
+        async def run() -> T:
+            return await work
+
+        return contextvars.Context().run(asyncio.run_coroutine_threadsafe, run(), self._loop).result()
 
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:

@@ -16,6 +16,7 @@ from standfast.support.clock import format_duration, format_micro_time, parse_ti
 LEASE = Kind("coordination.k8s.io", "v1", "Lease", "leases")
 HANDOVER_ANNOTATION = "standfast.dev/handover"  # which the first release leaves, and reads
 HOLDER_POD_ANNOTATION = "standfast.dev/holder-pod"
+ASSIGNMENT_ANNOTATION = "standfast.dev/assignment"  # of replicas that share
 
 # The API server refuses a Lease that exceeds one of these.
 _MOST_TRANSITIONS = 2**31 - 1
@@ -106,8 +107,8 @@ def lease_for(
     }
     metadata = {key: value for key, value in base.metadata.items() if key != "managedFields"} if base else {}
     annotations = metadata["annotations"] = dict(metadata.get("annotations", {}))
-    annotations.pop(HANDOVER_ANNOTATION, None)
-    annotations.pop(HOLDER_POD_ANNOTATION, None)
+    for name in (HANDOVER_ANNOTATION, HOLDER_POD_ANNOTATION, ASSIGNMENT_ANNOTATION):
+        annotations.pop(name, None)
     if holder_pod and purpose is not Purpose.RELEASE:
         _note(annotations, HOLDER_POD_ANNOTATION, msgspec.json.encode(holder_pod).decode())
     annotations.pop(CONTACT_ANNOTATION, None)

@@ -213,7 +213,7 @@ class Children:
             return await self._tenure.read_live(kind, key)
         entry = view.get(key)
         may_be_hidden = bool(self._tenure.cluster.inherited_labels) and not has_labels
-        if view.kind.caching == "metadata" if entry else may_be_hidden:
+        if (view.kind.caching == "metadata" or entry.is_stub) if entry else may_be_hidden:
             return await self._tenure.read_live(kind, key)
         return entry.raw if entry else None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import contextvars
 import functools
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -29,6 +28,7 @@ from standfast.support.waiting import running, uninterrupted
 
 if TYPE_CHECKING:
     from standfast.reconcile.controller import Controller
+    from standfast.reconcile.tenure import Tenure
 
 _LONGEST_PAUSE = 60.0
 _HEALTHY_AFTER = 10.0
@@ -39,30 +39,24 @@ class Daemons:
     """Those of one controller. The next call for an object begins only when the last one has ended."""
 
     def __init__(self, controller: Controller) -> None:
-        self.tasks: dict[tuple[Key, Daemon], asyncio.Task[None]] = {}  # the tenure ends those that are left
+        self.tasks: dict[tuple[Key, Daemon], asyncio.Task[None]] = {}
         self._controller = controller
         self._started_for: dict[tuple[Key, Daemon], Hashable] = {}
-        self._context = contextvars.copy_context()  # the term's
-        self._is_starting = False
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
-        """After the block, no daemon starts."""
-
         def on_change(key: Key, old: Entry | None, new: Entry | None) -> None:
-            self._follow(key)
+            self.follow(key)
 
         self._controller.primaries.subscribe(on_change)
         try:
             yield
         finally:
-            self._is_starting = False
             self._controller.primaries.unsubscribe(on_change)
 
-    def start(self) -> None:
-        self._is_starting = True
-        for key, _ in self._controller.primaries.items():
-            self._follow(key)
+    def forget(self, key: Key) -> None:
+        for daemon in self._controller.declared.daemons:
+            self._started_for.pop((key, daemon), None)
 
     async def outwait(self, key: Key, timeout: float) -> list[str]:
         """The names of the object's daemons that still run after that long."""
@@ -73,8 +67,9 @@ class Daemons:
         }
         return [tasks[task] for task in (await asyncio.wait(tasks, timeout=timeout))[1]] if tasks else []
 
-    def _follow(self, key: Key) -> None:
-        if not self._is_starting:
+    def follow(self, key: Key) -> None:
+        tenure = self._controller.tenure_of(key)
+        if not (tenure and tenure.is_started):  # which ends those that are left
             return
         wanted = self._wanted(key)
         for daemon in self._controller.declared.daemons:
@@ -85,13 +80,14 @@ class Daemons:
                 if is_first_notice:  # a second one would cut its clean-up short
                     task.cancel()
                     asyncio.get_running_loop().call_later(_TIME_TO_END, self._complain, which, task)
-            elif wanted and self._controller.tenure.term.fence.is_open:
+            elif wanted and tenure.term.fence.is_open:
                 self._started_for[which] = wanted
                 name = f"daemon {daemon.name} of {self._controller.declared.kind.name} {key}"
                 task = asyncio.create_task(
-                    self._keep_running(*which), name=name, context=self._context.copy()
+                    self._keep_running(tenure, *which), name=name, context=tenure.context.copy()
                 )
                 self.tasks[which] = task
+                tenure.own(task)
                 task.add_done_callback(functools.partial(self._ended, which))
 
     def _wanted(self, key: Key) -> Hashable | None:
@@ -104,7 +100,7 @@ class Daemons:
 
     def _ended(self, which: tuple[Key, Daemon], task: asyncio.Task[None]) -> None:
         del self.tasks[which]
-        self._follow(which[0])
+        self.follow(which[0])
 
     def _complain(self, which: tuple[Key, Daemon], task: asyncio.Task[None]) -> None:
         if not task.done():
@@ -114,13 +110,13 @@ class Daemons:
                 which[1].name,
             )
 
-    async def _keep_running(self, key: Key, daemon: Daemon) -> None:
+    async def _keep_running(self, tenure: Tenure, key: Key, daemon: Daemon) -> None:
         controller, threads, failures, memory = self._controller, Threads(), 0, None
-        now = controller.tenure.api.clock.now
+        now = tenure.api.clock.now
         current_threads.set(threads)
-        while (entry := controller.primaries.get(key)) and controller.tenure.term.fence.is_open:
+        while (entry := controller.primaries.get(key)) and tenure.term.fence.is_open:
             began, memory = now(), memory or Memory(entry.uid)
-            run = DaemonRun(controller, entry.raw, memory, _Unheard(controller, key), daemon)
+            run = DaemonRun(controller, tenure, entry.raw, memory, _Unheard(controller, key), daemon)
             current_writes.set(run.writes)
             try:
                 result = await run.run()

@@ -26,6 +26,7 @@ from standfast.support.clock import format_micro_time
 
 if TYPE_CHECKING:
     from standfast.reconcile.controller import Controller
+    from standfast.reconcile.tenure import Tenure
 
 
 @dataclasses.dataclass(slots=True)
@@ -45,7 +46,7 @@ class Timers:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._declared = controller.declared
-        self._clock = controller.tenure.api.clock
+        self._clock = controller.cluster.api.clock
         self._limits = {each.name: TimeLimit(each.timeout) for each in self._declared.timers}
         self._reviewed: dict[Key, int] = {}
         self._unstored: dict[tuple[Key, str], _Unstored] = {}
@@ -71,12 +72,12 @@ class Timers:
         wait, timer = min(waits, key=lambda each: each[0])
         return None if wait == math.inf else (wait, timer)
 
-    def next_run(self, key: Key, entry: Entry, writes: OwnWrites) -> TimerRun | None:
+    def next_run(self, tenure: Tenure, key: Key, entry: Entry, writes: OwnWrites) -> TimerRun | None:
         if not (due := self.review(key, entry)) or due[0] > 0:
             return None
         timer = due[1]
         state = self._state(key, entry.uid, timer)
-        return TimerRun(self._controller, entry.raw, writes, timer, state, self._limits[timer.name])
+        return TimerRun(self._controller, tenure, entry.raw, writes, timer, state, self._limits[timer.name])
 
     def fire(self, key: Key, uid: str, timer: Timer) -> asyncio.Future[Verdict]:
         """Makes it due, for a test."""
@@ -122,13 +123,14 @@ class TimerRun(SideVisit):
     def __init__(
         self,
         controller: Controller,
+        tenure: Tenure,
         raw: bytes,
         writes: OwnWrites,
         timer: Timer,
         state: _Unstored,
         limit: TimeLimit,
     ) -> None:
-        super().__init__(controller, raw, state.memory, writes, timer)
+        super().__init__(controller, tenure, raw, state.memory, writes, timer)
         self.timeout = timer.timeout
         self._timer = timer
         self._state = state

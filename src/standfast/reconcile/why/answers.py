@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import heapq
 from collections import Counter
 from datetime import timedelta
@@ -20,7 +21,7 @@ from standfast.support.clock import format_micro_time
 
 if TYPE_CHECKING:
     from standfast.reconcile.controller import Controller
-    from standfast.reconcile.tenure import Tenure
+    from standfast.reconcile.controllers import Controllers
 
 _MOST_LISTED = 10
 _ROUNDS_OF_A_FIGHT = 4  # among ten passes, of which our own write may wake every other one
@@ -74,12 +75,8 @@ def names_of(kind: Kind) -> list[str]:
 
 
 def about_object(answer: Answer, controller: Controller, key: Key) -> Answer:
-    kind, tenure = controller.declared.kind, controller.tenure
-    kept, now, wall = (
-        tenure.cluster.history.passes_of((kind, key)),
-        tenure.loop.time(),
-        tenure.api.clock.wall_time(),
-    )
+    kind, cluster = controller.declared.kind, controller.cluster
+    kept, now, wall = cluster.history.passes_of((kind, key)), _now(), cluster.api.clock.wall_time()
     if not (kept or (controller.primaries.covers(key.namespace) and controller.primaries.get(key))):
         error = (
             f"The operator {answer.operator} handles no {kind.name} {key}. Check the name and --namespace, "
@@ -102,12 +99,12 @@ def about_object(answer: Answer, controller: Controller, key: Key) -> Answer:
     return replace(answer, object=f"{kind.name} {key}", passes=passes, loop=loop, next=coming)
 
 
-def about_all(answer: Answer, tenure: Tenure, kind: Kind | None, namespace: str) -> Answer:
-    now, ranked, failing = tenure.loop.time(), list[Ranked](), list[Ranked]()
-    for (of, key), recent in tenure.cluster.history.recent():
-        controller = tenure.controllers[of]
+def about_all(answer: Answer, controllers: Controllers, kind: Kind | None, namespace: str) -> Answer:
+    now, ranked, failing = _now(), list[Ranked](), list[Ranked]()
+    for (of, key), recent in controllers.cluster.history.recent():
+        controller = controllers[of]
         is_in_scope = namespace in ("", key.namespace) or (kind and not kind.namespaced)
-        if kind in (None, of) and is_in_scope and controller.primaries.get(key):
+        if kind in (None, of) and is_in_scope and controller.tenure_of(key) and controller.primaries.get(key):
             records = [each.record for each in recent.kept]
             latest = {each.timer: each for each in records}  # of the passes, and of each timer
             failed = next((each for each in latest.values() if each.has_failed), None)
@@ -127,8 +124,12 @@ def about_all(answer: Answer, tenure: Tenure, kind: Kind | None, namespace: str)
     return replace(answer, busiest=top(ranked), failing=top(failing))
 
 
+def _now() -> float:
+    return asyncio.get_running_loop().time()
+
+
 def _loop_of(controller: Controller, key: Key, kept: list[Kept], records: list[Record]) -> WriteLoop | None:
-    now, us = controller.tenure.loop.time(), controller.tenure.api.field_manager
+    now, us = _now(), controller.cluster.api.field_manager
     if loop := controller.brake.loop_of(key, now):
         found: WriteLoop | None = _slowed(loop, records, us)
     else:

@@ -1,0 +1,1 @@
+"""`--share`: the replicas that stand for one lock divide the objects among them."""
