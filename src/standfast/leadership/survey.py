@@ -23,6 +23,8 @@ from standfast.leadership.for_life.rules import (
 from standfast.leadership.for_life.store import clear, examine, read, recovery_notice
 from standfast.leadership.lease.record import LEASE, Record
 from standfast.leadership.pods import MOST_CLOCK_STEP, POD
+from standfast.leadership.sharing.buckets import COUNT, TASKS
+from standfast.leadership.sharing.records import assignment_in, report_in
 from standfast.support import clock
 from standfast.support.clock import format_duration
 from standfast.support.errors import StandfastError, UsageError
@@ -45,10 +47,22 @@ async def survey_leases(api: Api, namespace: str, name: str | None) -> list[Lock
     async for page in api.pages(_among(LEASE, namespace, name)):
         listed_at = clock.wall_time()
         for record in (Record.parse(parse(item)) for item in page.items or ()):
+            if report_in(record):  # of a replica that shares, which its lock's line names
+                continue
             verdict, reason = judge_lease(record, await _holders_pod(api, record), listed_at)
+            reason += _sharing_of(record)
             since = _first_time(record, record.acquired)
             reports.append(LockReport(_key(record.metadata), "lease", record.holder, since, verdict, reason))
     return reports
+
+
+def _sharing_of(lock: Record) -> str:
+    if (assignment := assignment_in(lock)) is None:
+        return ""
+    counts = {name: len(part.owns - {TASKS}) for name, part in assignment.members.items()}
+    members = ", ".join(f"{name} ({count} buckets)" for name, count in counts.items())
+    unserved = COUNT - sum(counts.values())
+    return f"; shared by {members}" + (f"; nobody serves {unserved} buckets" if unserved else "")
 
 
 def judge_lease(record: Record, holders_pod: Json | None, now: datetime) -> tuple[Verdict, str]:

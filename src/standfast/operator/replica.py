@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
+from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
 from standfast.client.environment import Environment
@@ -183,8 +184,8 @@ class Replica:
     def _who_answers(self) -> tuple[Answer, Controllers | None]:
         identity, leads = self._settings.lock.identity, self.is_leading
         answer = Answer(self._declared.name, identity, leads, identity if leads else self.election.holder)
-        if self.sharing:
-            return answer, self.sharing.controllers
+        if self.sharing and self.sharing.served:
+            return replace(answer, buckets=len(self.sharing.served)), self.sharing.controllers
         return answer, self.tenure.controllers if self.tenure and leads else None
 
     def _mark_stopped(self) -> None:

@@ -48,7 +48,7 @@ class Sharing(Collector):
         self._environment = environment
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._needed: Buckets = frozenset()
-        self._served: set[int] = set()
+        self.served: set[int] = set()
         self._new_turns: list[Sequence[Turn]] = []
         self._whole: set[str] = set()  # the resources of which handlers have read others' objects
         self._changed = Notifier()
@@ -135,11 +135,11 @@ class Sharing(Collector):
                 if turn.bucket == TASKS:
                     await self._lead(tenure, caught_up)
                 else:
-                    await tenure.run(caught_up, on_start=lambda: self._served.add(turn.bucket))
+                    await tenure.run(caught_up, on_start=lambda: self.served.add(turn.bucket))
             if tenure.has_caught_up:
                 turn.knew = self._cluster.cache.versions()
         finally:
-            self._served.discard(turn.bucket)
+            self.served.discard(turn.bucket)
             self.membership.poke()
 
     # The cache
@@ -196,7 +196,7 @@ class Sharing(Collector):
             served = GaugeMetricFamily(
                 "standfast_buckets_served", f"By this replica, of {COUNT} in all.", labels=["name"]
             )
-            served.add_metric([self._settings.name], len(self._served))
+            served.add_metric([self._settings.name], len(self.served))
             yield served
         cached = GaugeMetricFamily("standfast_objects_cached", "Not counting stubs.", labels=["kind"])
         for kind, count in self._cluster.cache.counts().items():

@@ -7,7 +7,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from standfast.client.address import Collection
+from standfast.client.address import Collection, Key
 from standfast.client.api import Api
 from standfast.client.errors import ApiError, Forbidden, refusal_of
 from standfast.client.typed import BorrowedClient
@@ -16,6 +16,7 @@ from standfast.kinds.base.wire import parse
 from standfast.leadership.contact import Contact, contact_in
 from standfast.leadership.for_life.rules import CONFIG_MAP, holder_of
 from standfast.leadership.lease.record import LEASE, Record
+from standfast.leadership.sharing.records import members_of
 from standfast.leadership.survey import judge_lease
 from standfast.reconcile.why.answers import Answer
 from standfast.support.errors import StandfastError, UsageError, describe
@@ -56,7 +57,7 @@ async def ask_leaders(
                 except StandfastError as error:
                     errors.append(error)
         if useful := [each for each in answers if not each.error]:
-            return useful, errors
+            return [each for each in useful if each.is_leading or each.buckets] or useful, errors
     raise errors[0] if errors else UsageError(answers[0].error if answers else _nobody_serves(kind, everyone))
 
 
@@ -81,9 +82,12 @@ async def _ask(api: Api, contact: Contact, query: dict[str, str]) -> Answer:
 
 
 async def _contacts(api: Api, lock: Kind, namespace: str | None, name: str | None) -> list[Contact]:
-    collection = Collection(lock, namespace or "", fields=f"metadata.name={name}" if name else "")
+    collections = [Collection(lock, namespace or "", fields=f"metadata.name={name}" if name else "")]
+    if name and lock is LEASE:
+        collections.append(members_of(Key(namespace or "", name)))
     try:
-        return [each async for each in _holders(api, collection)]
+        # A replica that shares may hold the lock besides its own Lease.
+        return list(dict.fromkeys([each for where in collections async for each in _holders(api, where)]))
     except Forbidden as error:
         if lock is LEASE:
             raise StandfastError(f"{error} Or say where the lock is, with --lock-namespace.") from None

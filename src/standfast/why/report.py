@@ -12,13 +12,14 @@ _NOW = {"running": "is running now", "change": "waits for a worker, after a chan
 
 
 def lines_of(answer: Answer) -> Iterator[str]:
-    if not answer.is_leading:
+    if not (answer.is_leading or answer.buckets):
         leads = f"{answer.leader} leads" if answer.leader else "It knows of no leader yet"
         yield f"{answer.replica} stands by for {answer.operator}. {leads}. Leave out --at to ask the leader."
     elif answer.object:
         yield from _about_object(answer)
     else:
-        yield f"The operator {answer.operator}, led by {answer.replica}"
+        role = f"the {answer.buckets} buckets of" if answer.buckets else "led by"
+        yield f"The operator {answer.operator}, {role} {answer.replica}"
         yield from _ranking("Busiest", answer.busiest)
         yield from _ranking("Failing", answer.failing)
 

@@ -4,6 +4,7 @@ docs/sharing.md describes both formats.
 """
 
 import hashlib
+import re
 from collections.abc import Iterable
 from typing import Annotated, Literal, TypeVar
 
@@ -95,7 +96,11 @@ def merged(all_versions: Iterable[Versions]) -> Versions:
 
 
 def member_key(lock: Key, identity: str) -> Key:
-    return Key(lock.namespace, f"{lock.name[:200].rstrip('.-')}.{_digest(identity)}")
+    return Key(lock.namespace, f"{lock.name[:200].rstrip('.-')}.member-{_digest(identity)}")
+
+
+def is_member_name(name: str) -> bool:
+    return bool(re.fullmatch(r".+\.member-[0-9a-f]{16}", name))
 
 
 def member_label(lock: Key) -> str:

@@ -55,6 +55,7 @@ class Answer(msgspec.Struct, omit_defaults=True, rename="camel"):
     replica: str
     is_leading: bool
     leader: str = ""  # as a standby knows it
+    buckets: int = 0  # that it serves under --share
     error: str = ""
     object: str = ""
     passes: list[Record] = []
@@ -82,6 +83,9 @@ def about_object(answer: Answer, controller: Controller, key: Key) -> Answer:
             f"The operator {answer.operator} handles no {kind.name} {key}. Check the name and --namespace, "
             "and that the operator's own namespaces and labels take it in."
         )
+        return replace(answer, error=error)
+    if not controller.tenure_of(key):
+        error = f"{answer.replica} does not serve the {kind.name} {key} just now. Ask again, without --at."
         return replace(answer, error=error)
     passes = [
         replace(

@@ -175,7 +175,7 @@ def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, object]]:
             # Conditions come in whichever order they were first set.
             is_condition = path[-1] == "conditions" and isinstance(item, dict)
             yield from _leaves(item, (*path, str(item.get("type") if is_condition else index)))
-    else:
+    elif value != "" or path[-3:-2] != ("conditions",):  # a conversion may leave an empty message out
         yield "\0".join(path), value
 
 

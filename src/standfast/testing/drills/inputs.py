@@ -29,6 +29,7 @@ class OldVersion(NamedTuple):
     command: Sequence[str]
     prerequisites: list[Json]
     samples: list[Json]
+    webhooks: list[Json]
 
 
 @dataclass(frozen=True)

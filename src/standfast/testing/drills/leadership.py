@@ -19,14 +19,16 @@ _LULL = 0.3
 
 
 async def sigterm(trial: Trial) -> str:
-    lock, leader, standby = await _pair(trial)
-    release = await _hold_writes(trial, leader, after_storing=False)
+    lock = _lock_of(trial)
+    leader, standby, release = await _pair_in_mid_work(trial, after_storing=False)
+    assert standby
     trial.terminate(leader)
     await asyncio.sleep(_DRAIN)
     release()
     await trial.until(lambda: leader.process.poll() is not None, "It did not exit", _TERMINATION_GRACE)
     trial.note("has exited", leader.name)
     released = next((each.at for each in leader.proxy.exchanges if lock.is_released_by(each)), None)
+    released = released or trial.dropped_at(leader)
     if released is None and lock.is_lease:
         raise Failed(
             f"It exited without releasing its Lease, which takes {trial.setup.lease_seconds:g} s to expire."
@@ -38,12 +40,15 @@ async def sigterm(trial: Trial) -> str:
         raise Failed(f"It released the lock before its last write had landed: {late[0]}.")
     await trial.takes_over(standby, trial.setup.inputs.timeout + trial.setup.lease_seconds)
     await trial.converges()
+    if trial.shares:
+        return "Its last buckets moved after its last write."
     return f"The standby led {((trial.led_since(standby) or 0) - released) * 1000:.0f} ms after the release."
 
 
 async def freeze(trial: Trial) -> str:
-    _, leader, standby = await _pair(trial, needs_lease=True)
-    release = await _hold_writes(trial, leader, after_storing=True)
+    _lock_of(trial, needs_lease=True)
+    leader, standby, release = await _pair_in_mid_work(trial, after_storing=True)
+    assert standby
     leader.process.signal_group(signal.SIGSTOP)
     trial.note("freezes the leader")
     release()
@@ -54,8 +59,9 @@ async def freeze(trial: Trial) -> str:
 
 
 async def cut_off(trial: Trial) -> str:
-    _, leader, standby = await _pair(trial, needs_lease=True)
-    release = await _hold_writes(trial, leader, after_storing=True)
+    _lock_of(trial, needs_lease=True)
+    leader, standby, release = await _pair_in_mid_work(trial, after_storing=True)
+    assert standby
     leader.proxy.cut_off()
     trial.note("cuts the leader off")
     release()
@@ -92,11 +98,10 @@ async def stale_lock(trial: Trial) -> str:
 async def probes(trial: Trial) -> str:
     if not trial.setup.inputs.probes:
         raise NotApplicable("Give their address with --probes.")
-    leader = await trial.start_leader()
-    for replica in filter(None, (leader, await trial.start_standby())):
+    leader, standby, _ = await _pair_in_mid_work(trial, after_storing=False)
+    for replica in filter(None, (leader, standby)):
         await _becomes_ready(trial, replica)
     liveness = "/healthz" if await leader.probe("/livez") == 404 else "/livez"
-    await _hold_writes(trial, leader, after_storing=False)
     trial.terminate(leader)
     until, readiness = clock.now() + _DRAIN, 200
     while clock.now() < until and leader.process.poll() is None:
@@ -121,15 +126,23 @@ async def _becomes_ready(trial: Trial, replica: Replica) -> None:
     await trial.until(is_ready, f"/readyz of the {role} did not pass", min(trial.setup.inputs.timeout, 15))
 
 
-async def _pair(trial: Trial, *, needs_lease: bool = False) -> tuple[Lock, Replica, Replica]:
+def _lock_of(trial: Trial, *, needs_lease: bool = False) -> Lock:
     lock = trial.lock
     if lock is None:
         raise NotApplicable("It takes no Lease or leader-for-life lock.")
     if needs_lease and not lock.is_lease:
         raise NotApplicable("A leader-for-life lock is never taken from a live Pod.")
-    leader, standby = await trial.start_leader(), await trial.start_standby()
-    assert standby
-    return lock, leader, standby
+    return lock
+
+
+async def _pair_in_mid_work(
+    trial: Trial, *, after_storing: bool
+) -> tuple[Replica, Replica | None, Callable[[], None]]:
+    """The leader with its writes held up, a standby, and what lets those writes go."""
+    leader = await trial.start_leader()
+    standby = None if trial.shares else await trial.start_standby()  # or the samples might be its work
+    release = await _hold_writes(trial, leader, after_storing=after_storing)
+    return leader, standby or await trial.start_standby(), release
 
 
 async def _succeeds(trial: Trial, standby: Replica) -> None:
@@ -139,7 +152,7 @@ async def _succeeds(trial: Trial, standby: Replica) -> None:
 
 async def _stays_silent(trial: Trial, former: Replica, leader: Replica) -> str:
     await asyncio.sleep(2 * trial.setup.quiet + 1)
-    since = trial.led_since(leader) or 0
+    since = trial.dropped_at(former) or trial.led_since(leader) or 0
     if late := trial.work_of(former, since=since):
         raise Failed(
             f"{former.name} sent {late[0]}, {late[0].at - since:.1f} s after {leader.name} began to lead."

@@ -13,6 +13,8 @@ from standfast.client.errors import ApiError, KindNotServed, NotFound, Unavailab
 from standfast.client.manifests import for_apply, locate
 from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json, parse
+from standfast.leadership.lease.record import Record
+from standfast.leadership.sharing.records import assignment_in, is_member_name
 from standfast.support import clock
 from standfast.support.errors import UsageError
 from standfast.testing.proxy import Exchange
@@ -132,25 +134,40 @@ class Lock:
         return cls(taking.resource, taking.namespace, taking.name) if taking else None
 
     def is_touched_by(self, exchange: Exchange) -> bool:
+        """Or one of the Leases that sharing replicas keep beside it."""
         is_named = exchange.name == self.name if exchange.name else self.name.encode() in exchange.body
-        return is_named and (exchange.resource, exchange.namespace) == (self.resource, self.namespace)
+        is_there = (exchange.resource, exchange.namespace) == (self.resource, self.namespace)
+        return is_there and (is_named or is_of_a_member(exchange))
 
     def is_held_by(self, exchange: Exchange) -> bool:
         """Whether that request took or renewed it."""
         return self.is_touched_by(exchange) and _takes_some_lock(exchange)
 
     def is_released_by(self, exchange: Exchange) -> bool:
-        return self.is_touched_by(exchange) and exchange.answer is not None and not _takes_some_lock(exchange)
+        is_stored = self.is_touched_by(exchange) and exchange.answer is not None
+        return is_stored and not (_takes_some_lock(exchange) or is_of_a_member(exchange))
+
+    def members_in(self, exchange: Exchange) -> list[str] | None:
+        """The Pods that share, if that request stored their assignment."""
+        if not (self.is_lease and exchange.answer and self.is_held_by(exchange)):
+            return None
+        assignment = assignment_in(Record.parse(exchange.answer))
+        return [name.rpartition("_")[0] for name in assignment.members] if assignment else None
 
 
 def is_work(exchange: Exchange, lock: Lock | None) -> bool:
     is_chatter = exchange.resource == "events" or exchange.resource.endswith("kopfpeerings")
-    return exchange.is_write and not is_chatter and not (lock and lock.is_touched_by(exchange))
+    is_of_the_lock = is_of_a_member(exchange) or (lock and lock.is_touched_by(exchange))
+    return exchange.is_write and not is_chatter and not is_of_the_lock
+
+
+def is_of_a_member(exchange: Exchange) -> bool:
+    return exchange.resource == "leases" and is_member_name(exchange.name)
 
 
 def _takes_some_lock(exchange: Exchange) -> bool:
     stored = exchange.answer
-    if stored is None or exchange.verb == "delete":
+    if stored is None or exchange.verb == "delete" or is_of_a_member(exchange):
         return False
     if exchange.resource == "leases":
         return bool(stored.get("spec", {}).get("holderIdentity")) and exchange.namespace != "kube-node-lease"

@@ -124,7 +124,12 @@ class Drills:
                 from_command, "Give the old version's command, as in --from 'standfast run old.py'."
             )
             earlier = read_objects(from_apply, needs_samples=False)
-            old = OldVersion(from_command or (), earlier.prerequisites, earlier.samples)
+            old = OldVersion(
+                from_command or (),
+                earlier.prerequisites,
+                earlier.samples,
+                earlier.webhooks if from_apply else files.webhooks,
+            )
         edits = [
             read_edit(path, files.samples)
             for path in ([edit] if isinstance(edit, str | os.PathLike) else edit)

@@ -25,7 +25,7 @@ from standfast.support.waiting import running
 from standfast.testing.drills.end_state import Expectation, Run, summary
 from standfast.testing.drills.garbage import collectable, finishable
 from standfast.testing.drills.inputs import Failed, TimelineEntry
-from standfast.testing.drills.objects import Address, Lock, is_work
+from standfast.testing.drills.objects import Address, Lock, is_of_a_member, is_work
 from standfast.testing.drills.replica import Replica, own_environment
 from standfast.testing.drills.setup import Evidence, Setup
 from standfast.testing.proxy import Exchange, FaultProxy, Forward
@@ -121,6 +121,19 @@ class Trial:
         lock = self.lock
         return next((each.at for each in replica.proxy.exchanges if lock and lock.is_held_by(each)), None)
 
+    @property
+    def shares(self) -> bool:
+        return any(map(is_of_a_member, self.exchanges()))
+
+    def dropped_at(self, replica: Replica) -> float | None:
+        """When it last ceased to be among the replicas that share."""
+        lock, dropped_at, was_member = self.lock, None, False
+        for each in self.exchanges():
+            if lock and (members := lock.members_in(each)) is not None:
+                dropped_at = each.at if was_member and replica.name not in members else dropped_at
+                was_member = replica.name in members
+        return dropped_at
+
     async def until(
         self, look: Callable[[], object], failure: str, timeout: float | None = None, pause: float = 0.02
     ) -> None:
@@ -171,7 +184,7 @@ class Trial:
         replica = await self.start(on_request=on_request)
         await self.takes_over(replica)
         if self.setup.webhooks and not self._webhooks:
-            await self._switch_webhooks_on()
+            await self.switch_webhooks_on(self.setup.inputs.webhooks)
         return replica
 
     async def start_converged(self) -> Replica:
@@ -180,10 +193,12 @@ class Trial:
         await self.converges()
         return replica
 
-    async def start_old(self, command: Sequence[str]) -> Replica:
+    async def start_old(self, command: Sequence[str], webhooks: Sequence[Json]) -> Replica:
         """It may take another lock, or none."""
         self._old = replica = await self.start(command)
         await self._loads(replica)
+        if self.setup.webhooks and any("{webhook_port}" in word for word in command):
+            await self.switch_webhooks_on(webhooks)
         return replica
 
     @contextlib.asynccontextmanager
@@ -197,9 +212,10 @@ class Trial:
         await self.remove_lock()
         await self.start_leader()
 
-    async def _switch_webhooks_on(self) -> None:
+    async def switch_webhooks_on(self, webhooks: Sequence[Json]) -> None:
         objects = self.setup.objects
-        self._webhooks = [await objects.apply(objects.prepare(each)) for each in self.setup.inputs.webhooks]
+        await objects.remove(self._webhooks)
+        self._webhooks = [await objects.apply(objects.prepare(each)) for each in webhooks]
         await asyncio.sleep(_TIME_TO_SEE_WEBHOOKS if self._webhooks else 0)
 
     async def start_standby(self) -> Replica | None:
@@ -243,8 +259,9 @@ class Trial:
     async def remove_lock(self) -> None:
         for lock in filter(None, self._locks):
             group = "coordination.k8s.io" if lock.is_lease else ""
+            names = {lock.name, *(each.name for each in self.exchanges() if is_of_a_member(each))}
             await self.setup.objects.remove(
-                [Address.of(group, "v1", lock.resource, Key(lock.namespace, lock.name))]
+                [Address.of(group, "v1", lock.resource, Key(lock.namespace, name)) for name in names]
             )
 
     async def apply_samples(
@@ -371,7 +388,10 @@ class Trial:
         logs = [f"{each.name}:\n{tail}" for each in self.replicas[-2:] if (tail := each.log_tail)]
         self._evidence.log = "\n".join(logs)
         if self.setup.inputs.account:
+            # A server that has just started refuses what it otherwise allows.
+            allowed = {(_right_for(each), each.name) for each in self.exchanges() if 0 < each.status < 400}
             refused = (each for each in self.exchanges() if each.status == 403)
+            refused = (each for each in refused if (_right_for(each), each.name) not in allowed)
             self._evidence.refusals |= dict.fromkeys(map(_right_for, refused))
         for replica in self.replicas:
             took_lock_at = self.led_since(replica)

@@ -18,7 +18,7 @@ async def upgrade(trials: Trials) -> str:
     for is_killed in (False, True):
         async with _old_crds(trials, old), trials.new() as trial:
             try:
-                former = await trial.start_old(old.command)
+                former = await trial.start_old(old.command, old.webhooks)
                 await trial.apply_samples(old.samples or None)
                 before = _templates_in(trial, (await trial.settles()).end)
             except Failed as failure:
@@ -49,6 +49,7 @@ async def _hand_over(trial: Trial, former: Replica, *, is_killed: bool) -> None:
     if is_killed:
         former.kill()
         trial.note("kills the old version")
+        await trial.switch_webhooks_on(())  # the new version's start brings its own
         await trial.remove_lock()
         await kill_at_write(trial, None, 1, trial.apply_samples)
         return
@@ -63,6 +64,8 @@ async def _hand_over(trial: Trial, former: Replica, *, is_killed: bool) -> None:
         await trial.start_leader()
     elif not trial.led_since(successor):  # the garbage collector's job, once the old Pod is gone
         await trial.remove_lock()
+    if trial.setup.webhooks:
+        await trial.switch_webhooks_on(trial.setup.inputs.webhooks)
     await trial.apply_samples()
 
 
