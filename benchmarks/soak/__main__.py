@@ -31,6 +31,7 @@ def main() -> int:
     add("--minutes", type=positive, default=20, help="how long edits and faults go on (default: 20)")
     add("--faults-per-minute", type=positive, default=7.5, help="(default: 7.5)")
     add("--patience", type=positive, default=90, help="seconds in which to serve an edit (default: 90)")
+    add("--share", action="store_true", help="the replicas share the objects")
     add("--logs", type=Path, help="a folder in which to keep the replicas' logs")
     add("--operator", default=str(Path(__file__).with_name("tallies.py")), help="a variant of tallies.py")
     flags = parser.parse_args()
@@ -46,6 +47,7 @@ def main() -> int:
                 patience=flags.patience,
                 operator=flags.operator,
                 logs=flags.logs or scratch.path,
+                shares=flags.share,
             )
             failures = asyncio.run(soak(plane, options, scratch.path))
     except (StandfastError, OSError) as error:

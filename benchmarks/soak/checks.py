@@ -15,48 +15,57 @@ _MOST_KEPT = 10
 
 
 class Leaders:
-    """Who holds the lock, by the Lease writes that the server has accepted, and who sends work."""
+    """Who holds the lock, by the Lease writes that the server has accepted, and who sends work.
+
+    Where replicas share, the same goes for each bucket.
+    """
 
     def __init__(self) -> None:
-        self.holder: str | None = None
         self.changes = 0
+        self.moves = 0  # of buckets
         self.writes: collections.Counter[str] = collections.Counter()
         self.tolerated = 0
         self.tolerated_at_restores = 0
         self.overlaps = 0
         self.first_overlaps: list[str] = []
-        self._last_write: dict[str, tuple[float, str]] = {}
+        self._holders: dict[int | None, str] = {}  # by bucket, or `None` for the lock
+        self._last_write: dict[tuple[int | None, str], tuple[float, str]] = {}
         self._thawed: dict[str, float] = {}
-        self._erased: dict[str | None, float] = {}
+        self._erased: dict[tuple[int | None, str], float] = {}
 
-    def held(self, replica: str, asked_at: float) -> None:
-        if replica != self.holder:
+    @property
+    def holder(self) -> str | None:
+        return self._holders.get(None)
+
+    def held(self, replica: str, asked_at: float, bucket: int | None = None) -> None:
+        if replica != (former := self._holders.get(bucket, "")):
             # A term counts from the request that won it, but that is known only with the answer.
-            at, what = self._last_write.pop(self.holder or "", (-math.inf, ""))
-            former, self.holder = self.holder, replica
-            self.changes += 1
-            if former and at > asked_at:
-                self._out_of_turn(former, at, what)
+            at, what = self._last_write.pop((bucket, former), (-math.inf, ""))
+            self._holders[bucket] = replica
+            self.changes += bucket is None
+            self.moves += bucket is not None
+            if at > asked_at:
+                self._out_of_turn(former, at, what, bucket)
 
-    def released(self) -> None:
-        self.holder = None
+    def released(self, bucket: int | None = None) -> None:
+        self._holders.pop(bucket, None)
 
     def thawed(self, replica: str, now: float) -> None:
         self._thawed[replica] = now
 
     def term_erased(self, now: float) -> None:
         """A restore takes the Lease back to before the holder's term, so others need not wait for it."""
-        self._erased[self.holder] = now
+        self._erased |= dict.fromkeys(self._holders.items(), now)
 
-    def wrote(self, replica: str, at: float, what: str) -> None:
+    def wrote(self, replica: str, at: float, what: str, bucket: int | None = None) -> None:
         self.writes[replica] += 1
-        if replica == self.holder:
-            self._last_write[replica] = (at, what)
+        if replica == self._holders.get(bucket):
+            self._last_write[bucket, replica] = (at, what)
         else:
-            self._out_of_turn(replica, at, what)
+            self._out_of_turn(replica, at, what, bucket)
 
-    def _out_of_turn(self, replica: str, at: float, what: str) -> None:
-        if 0 <= at - self._erased.get(replica, -math.inf) <= AFTER_A_RESTORE:
+    def _out_of_turn(self, replica: str, at: float, what: str, bucket: int | None) -> None:
+        if 0 <= at - self._erased.get((bucket, replica), -math.inf) <= AFTER_A_RESTORE:
             self.tolerated_at_restores += 1
             return
         # A process can be frozen between the fence and the socket, but too seldom for two in one run.
@@ -65,8 +74,8 @@ class Leaders:
             return
         self.overlaps += 1
         if len(self.first_overlaps) < _MOST_KEPT:
-            holder = self.holder or "nobody"
-            self.first_overlaps.append(f"At {at:.2f} s {replica} sent {what}, while {holder} held the lock.")
+            holder, held = self._holders.get(bucket, "nobody"), "the lock" if bucket is None else "its bucket"
+            self.first_overlaps.append(f"At {at:.2f} s {replica} sent {what}, while {holder} held {held}.")
 
 
 class Owner(NamedTuple):

@@ -10,7 +10,11 @@ from pathlib import Path
 
 from aiohttp import web
 
-from standfast.kinds.base.wire import Json
+from standfast.client.address import Key
+from standfast.kinds.base.wire import Json, parse
+from standfast.leadership.lease import record as lease_record
+from standfast.leadership.sharing.buckets import COUNT, bucket_of
+from standfast.leadership.sharing.records import assignment_in
 from standfast.testing import Exchange, FaultProxy
 from standfast.testing.drills.objects import Lock, is_work
 from standfast.testing.proxy import Forward
@@ -26,13 +30,16 @@ _REFUSALS = [(429, "TooManyRequests"), (500, "InternalError"), (503, "ServiceUna
 _SHARE_HIT = 0.5  # of events that are dropped, or requests that are refused
 
 
-@dataclass(frozen=True)
+@dataclass
 class Record:
     """What all replicas report to."""
 
     now: Callable[[], float]
     leaders: Leaders
     edits: Edits
+    shares: bool = False
+    lock_version: int = 0  # the latest that any proxy has seen
+    lock_seen_at: float = 0.0
 
 
 class Replica:
@@ -41,7 +48,7 @@ class Replica:
     ) -> None:
         self.name = name
         self.own_exits: list[str] = []
-        self._command = ["run", operator, f"--identity={name}", *_FLAGS]
+        self._command = ["run", operator, f"--identity={name}", *_FLAGS, *["--share"] * record.shares]
         self._proxy, self._log, self._record = proxy, log, record
         self._chance = random.Random(f"{seed} {name}")
         self._until = dict.fromkeys(Kind, 0.0)
@@ -104,7 +111,7 @@ class Replica:
         exchange, arrived = self._proxy.exchange_of(request), self._record.now()
         self._proxy.exchanges.clear()  # each is judged here, so none need be kept
         if is_work(exchange, _LOCK):
-            self._record.leaders.wrote(self.name, arrived, str(exchange))
+            self._record.leaders.wrote(self.name, arrived, str(exchange), self._bucket_of(exchange))
         if self._has(Kind.LEASE_BLOCKED) and exchange.resource == "leases":
             await asyncio.sleep(self._until[Kind.LEASE_BLOCKED] - arrived)
             return self._proxy.hang_up(request)
@@ -114,11 +121,37 @@ class Replica:
             code, reason = self._chance.choice(_REFUSALS)
             return self._proxy.refusal(code, reason, headers={"Retry-After": "1"} if code == 429 else None)
         try:
-            return await forward()
+            response = await forward()
         finally:
             self._note_outcome(exchange, arrived)
+        # The answer to a holder that is cut off may be seen late, but a member reads before it acts.
+        is_read = (exchange.verb, exchange.name, exchange.status) == ("get", _LOCK.name, 200)
+        if is_read and isinstance(response, web.Response) and isinstance(response.body, bytes):
+            self._note_assignment(parse(response.body), arrived, since=self._record.now())
+        return response
+
+    def _bucket_of(self, exchange: Exchange) -> int | None:
+        """A child is named after its object."""
+        if not self._record.shares:
+            return None
+        name = exchange.name or parse(exchange.body)["metadata"]["name"]
+        return bucket_of(Key(exchange.namespace, name.partition(".")[0]))
+
+    def _note_assignment(self, lease: Json, arrived: float, since: float) -> None:
+        record, lock = self._record, lease_record.Record.parse(lease)
+        # Answers come in any order, and a restore takes versions back.
+        if record.shares and (int(lock.version) > record.lock_version or arrived > record.lock_seen_at):
+            record.lock_version, record.lock_seen_at = int(lock.version), record.now()
+            assignment = assignment_in(lock)
+            for bucket in range(COUNT):
+                if owner := assignment and assignment.owner_of(bucket):
+                    record.leaders.held(owner.partition("_")[0], since, bucket)
+                else:
+                    record.leaders.released(bucket)
 
     def _note_outcome(self, exchange: Exchange, arrived: float) -> None:
+        if exchange.answer and (exchange.resource, exchange.name) == (_LOCK.resource, _LOCK.name):
+            self._note_assignment(exchange.answer, arrived, since=arrived)
         if _LOCK.is_held_by(exchange):
             self._record.leaders.held(self.name, arrived)
         elif _LOCK.is_released_by(exchange):

@@ -32,13 +32,14 @@ class Options:
     patience: float
     operator: str
     logs: Path
+    shares: bool = False
 
 
 class Soak:
     def __init__(self, plane: ControlPlane, client: Client, options: Options) -> None:
         self._plane, self._client, self._options = plane, client, options
         self._began = clock.now()
-        self._record = Record(lambda: clock.now() - self._began, Leaders(), Edits())
+        self._record = Record(lambda: clock.now() - self._began, Leaders(), Edits(), options.shares)
         self._workload = Workload(client, self._record, options.seed)
         self._replicas: list[Replica] = []
         self._faults: collections.Counter[Kind] = collections.Counter()
@@ -74,7 +75,8 @@ class Soak:
         replica = Replica(folder.name, options.operator, proxy, log, self._record, options.seed)
         stack.callback(lambda: replica.process.kill())
         self._replicas.append(replica)
-        await replica.process.logs("Leading" if replica is self._survivor else "Standing by", timeout=60)
+        started = "Serving" if options.shares else "Leading" if replica is self._survivor else "Standing by"
+        await replica.process.logs(started, timeout=60)
 
     async def _disturb(self) -> None:
         options, start = self._options, self._record.now()
@@ -117,13 +119,13 @@ class Soak:
 
     async def _lose_history(self, seconds: float) -> None:
         leaders = self._record.leaders
-        term = leaders.holder, leaders.changes
+        term = leaders.holder, leaders.changes, leaders.moves
         self._announce("etcd snapshot")
         snapshot, wanted = await self._workload.back_up(self._plane._snapshot_etcd)
         await asyncio.sleep(seconds)
         async with self._workload.going_back(wanted):
             self._announce(Kind.RESTORE)
-            if term != (leaders.holder, leaders.changes):
+            if term != (leaders.holder, leaders.changes, leaders.moves):
                 leaders.term_erased(self._record.now())
             await asyncio.to_thread(self._plane._restore_etcd, snapshot)
         await asyncio.to_thread(shutil.rmtree, snapshot)
@@ -157,6 +159,8 @@ class Soak:
         print(f"Changes: {self._workload.done.total()} ({_counted(self._workload.done)})")
         print(f"Writes: {leaders.writes.total()} ({_counted(leaders.writes)})")
         print(f"Changes of leader: {leaders.changes - 1}")
+        if self._options.shares:
+            print(f"Moves of a bucket: {leaders.moves}")
         tolerated = f"{leaders.tolerated} tolerated at a thaw and {leaders.tolerated_at_restores} at restores"
         print(f"Writes out of turn: {leaders.overlaps}, besides {tolerated}")
         print(f"Wanted children that were deleted: {self._record.edits.destroyed}")

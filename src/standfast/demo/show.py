@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from standfast import Client, StandfastError
-from standfast.demo import bad_upgrade, handover, lost_event, node_shutdown, stale_lock, version_skew
+from standfast.demo import bad_upgrade, handover, lost_event, node_shutdown, sharing, stale_lock, version_skew
 from standfast.demo.environment import Demo
 from standfast.process import ScratchFolder
 from standfast.support.process import SIGNALS
@@ -22,6 +22,7 @@ REPLAYS: dict[str, Replay] = {
     "version-skew": version_skew.replay,
     "bad-upgrade": bad_upgrade.replay,
     "node-shutdown": node_shutdown.replay,
+    "sharing": sharing.replay,
 }
 
 

@@ -20,6 +20,7 @@ from yarl import URL
 from standfast.client.config.tls import KeyPair, Pem, present
 from standfast.kinds.base.wire import Json, parse
 from standfast.support import clock
+from standfast.support.waiting import first_of
 from standfast.testing.plane.control_plane import ControlPlane
 from standfast.testing.plane.credentials import write_kubeconfig
 from standfast.testing.plane.flags import LOOPBACK
@@ -78,6 +79,7 @@ class Exchange:
 
 
 Forward = Callable[[], Awaitable[web.StreamResponse]]
+_WebSocket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 _BINARY = ("application/vnd.kubernetes.protobuf", "application/cbor")
 # These describe one connection, or the framing on it, and not the message.
@@ -253,6 +255,8 @@ class FaultProxy:
         if exchange.verb == "watch":
             headers.popall("Accept-Encoding", None)  # events are passed on, or dropped, line by line
         url, exchange.forwarded_at = URL(self._plane.server + request.raw_path, encoded=True), clock.now()
+        if request.headers.get("Upgrade", "").lower() == "websocket":
+            return await self._tunnel(request, exchange, url, headers)
         async with self._upstream.request(
             request.method, url, headers=headers, data=await request.read() or None, allow_redirects=False
         ) as answer:
@@ -269,6 +273,38 @@ class FaultProxy:
                 exchange.answer = parse(gzip.decompress(body) if is_packed else body)
                 exchange.name = exchange.name or exchange.answer.get("metadata", {}).get("name", "")
         return web.Response(status=answer.status, body=body, headers=passed)
+
+    async def _tunnel(
+        self, request: web.Request, exchange: Exchange, url: URL, headers: CIMultiDict[str]
+    ) -> web.StreamResponse:
+        """A command in a Pod, or a forwarded port."""
+        offered = [each.strip() for each in headers.get("Sec-WebSocket-Protocol", "").split(",")]
+        others = {
+            name: value for name, value in headers.items() if not name.lower().startswith("sec-websocket")
+        }
+        try:
+            server = await self._upstream.ws_connect(url, protocols=offered, headers=others, max_msg_size=0)
+        except aiohttp.WSServerHandshakeError as error:
+            exchange.status = error.status
+            return self.refusal(error.status, message="The API server has refused the connection.")
+        exchange.status = 101
+        client = web.WebSocketResponse(protocols=[server.protocol or ""], max_msg_size=0, compress=False)
+
+        async def copy(source: _WebSocket, sink: _WebSocket) -> None:
+            with contextlib.suppress(ConnectionError):
+                async for message in source:
+                    if exchange in self._silenced:
+                        await _lose(exchange)
+                    if message.type is aiohttp.WSMsgType.BINARY:
+                        await sink.send_bytes(message.data)
+                    elif message.type is aiohttp.WSMsgType.TEXT:
+                        await sink.send_str(message.data)
+
+        async with server:
+            await client.prepare(request)
+            await first_of(copy(client, server), copy(server, client))
+        await client.close()
+        return client
 
     async def _relay(
         self,

@@ -106,10 +106,10 @@ async def _made_fresh(trials: Trials, edit: Edit) -> Run:
 
 
 def _shows_refusal(trial: Trial, wanted: Expectation, since: float, state: list[Json]) -> bool:
-    """By a condition that the same sample does not get when it is made fresh, or by a Warning Event."""
+    """By a Warning Event, or a condition that the sample did not have before, or does not get when fresh."""
     warnings = (each for each in trial.exchanges() if each.resource == "events" and each.at > since)
     return any((each.answer or {}).get("type") == "Warning" for each in warnings) or any(
-        map(wanted.has_new_complaint, state)
+        other.has_new_complaint(obj) for other in (trial.setup.expected, wanted) for obj in state
     )
 
 
