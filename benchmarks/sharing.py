@@ -198,9 +198,7 @@ async def measure(bench: Bench, stack: contextlib.AsyncExitStack, count: int) ->
     await fleet.divided()
     cpu = await converge(fleet, client, count)
     passes, cached = await fleet.each(_PASSES), await fleet.each("standfast_objects_cached")
-    print(
-        f"The busiest replica: {_busiest(passes)} of passes, {max(cached) / (2 * count):.1%} cached"
-    )
+    print(f"The busiest replica: {_busiest(passes)} of passes, {max(cached) / (2 * count):.1%} cached")
     print(f"  {max(cpu):.1f} s of CPU, and {max(usage_of(each.pid).peak for each in fleet.replicas):.0f} MiB")
     await idle_writes(client)
     await moves(fleet, client, count)

@@ -30,10 +30,11 @@ def main(arguments: list[str] | None = None) -> int:
         help=f"at least so many, {FAULTS_IN_A_RUN} to a run (default: 5000)",
     )
     add("--jobs", type=positive, default=1, help="how many processes share the runs (default: 1)")
+    add("--share", action="store_true", help="most replicas share the objects")
     add("--timeline", action="store_true", help="print all that happens")
     flags = parser.parse_args(arguments)
     seeds = range(flags.seed, flags.seed + math.ceil(flags.faults / FAULTS_IN_A_RUN))
-    run = functools.partial(simulate, whole_timeline=flags.timeline)
+    run = functools.partial(simulate, share=flags.share, whole_timeline=flags.timeline)
     began, digest = time.monotonic(), hashlib.sha256()
     faults, excused, totals = Counter[str](), Counter[str](), Counter[str]()
     with contextlib.ExitStack() as stack:

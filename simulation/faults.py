@@ -8,7 +8,7 @@ from random import Random
 
 from standfast.leadership.lease.record import LEASE
 
-from .checks.lock_history import THE_LOCK, LockHistory, State
+from .checks.lock_history import LockHistory, State
 from .fleet import Fleet, Member
 from .network import Exchange, Fate, Link, Network
 from .server import Backup, Refused
@@ -204,8 +204,10 @@ class Faults:
     # The server
 
     def _delete_lease(self) -> None:
-        if THE_LOCK in self._network.server.objects and self._strikes("deleted Lease", self._lock.latest.uid):
-            self._network.server.delete(THE_LOCK)
+        objects = self._network.server.objects
+        leases = [each for each in objects if each.plural == LEASE.plural]
+        if leases and self._strikes("deleted Lease", (lease := self._random.choice(leases)).name):
+            self._network.server.delete(lease)
 
     def _restart_server(self) -> None:
         if self._strikes("server restart", f"for {(seconds := self._random.uniform(0, 4)):.1f}s"):

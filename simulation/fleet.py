@@ -8,18 +8,28 @@ from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
+from standfast.client.address import Key
 from standfast.leadership.fence import Fence
 from standfast.leadership.lock import Timing
 from standfast.leadership.settings import LockSettings
+from standfast.leadership.sharing.buckets import TASKS, bucket_of
+from standfast.leadership.sharing.membership import Membership
 from standfast.operator.operator import declarations_of
 from standfast.operator.replica import Replica
 from standfast.operator.settings import ReplicaSettings
 from standfast.support.errors import StandfastError
 
-from .network import Network
+from .network import NAMESPACE, Network
 from .scheduler import Process
 from .timeline import Timeline
-from .workload import NAMES, OPERATOR, Crate, operator_for
+from .workload import NAMES, OPERATOR, TASK, Crate, operator_for
+
+_BUCKETS = {name: bucket_of(Key(NAMESPACE, name)) for name in NAMES} | {TASK: TASKS}
+assert len(set(_BUCKETS.values())) == len(_BUCKETS)  # or two claims would have one fence
+
+
+def ours_among(buckets: Collection[int]) -> list[str]:
+    return [name for name, bucket in _BUCKETS.items() if bucket in buckets]
 
 
 class Claim(NamedTuple):
@@ -33,12 +43,16 @@ class Claim(NamedTuple):
 class Member(Process):
     replica: Replica | None = None
     life: asyncio.Task[None]
-    is_stopping = False
+    is_stopping = shares = False
 
     def claims(self) -> Collection[Claim]:
         """All that the checks know of how the work is divided."""
-        term = self.replica.election.term if self.replica else None
-        return [Claim(term.fence, term.token or 0, NAMES)] if term else ()
+        election = self.replica.election if self.replica else None
+        if isinstance(election, Membership):
+            turns = [(election.turns.latest.get(bucket), name) for name, bucket in _BUCKETS.items()]
+            return [Claim(turn.term.fence, turn.term.token or 0, [name]) for turn, name in turns if turn]
+        term = election.term if election else None
+        return [Claim(term.fence, term.token or 0, _BUCKETS)] if term else ()
 
     @property
     def is_serving(self) -> bool:
@@ -77,6 +91,7 @@ class Fleet:
         self.work: list[Work] = []
         self.onlookers: list[Onlooker] = []
         self.wanted = 0
+        self.odds_of_sharing = 0.0  # of each new replica
         self._network = network
         self._timeline = timeline
         self._random = random
@@ -109,9 +124,12 @@ class Fleet:
             name, random = f"replica-{len(self.members) + len(self.departed) + 1}", self._random
             rate = random.choice((1.0, self.drift, random.uniform(1.0, self.drift)))
             member = Member(self._network.scheduler, name, Random(random.getrandbits(64)), rate)
+            member.shares = random.random() < self.odds_of_sharing
             member.life = member.main.create_task(self._live(member))
             self.members.append(member)
-            self._timeline.note(name, f"starts, and its clock runs at {rate:.2f}")
+            self._timeline.note(
+                name, f"starts{' to share' * member.shares}, and its clock runs at {rate:.2f}"
+            )
 
     async def _live(self, member: Member) -> None:
         def leave(text: str) -> None:
@@ -123,7 +141,8 @@ class Fleet:
             leave(f"exits 1: {reason.partition(' in ')[0]}")  # less the place in the code
 
         operator = operator_for(functools.partial(self._witness, member), member.random)
-        settings = ReplicaSettings(LockSettings(OPERATOR, identity=member.name, timing=self.timing))
+        lock = LockSettings(OPERATOR, identity=member.name, timing=self.timing)
+        settings = ReplicaSettings(lock, shares=member.shares)
         member.replica = Replica(
             declarations_of(operator), settings, self._network.environment(member, on_fatal)
         )
@@ -137,9 +156,9 @@ class Fleet:
             leave("exits 0")
 
     @contextlib.contextmanager
-    def _witness(self, member: Member, role: str, crate: Crate, term: int | None) -> Iterator[None]:
-        work = Work(member, role, crate.metadata.name, crate.metadata.uid or "", crate.spec.edit, term)
-        has_returned = False
+    def _witness(self, member: Member, role: str, crate: Crate | None, term: int | None) -> Iterator[None]:
+        about = (crate.metadata.name, crate.metadata.uid or "", crate.spec.edit) if crate else (TASK, "", 0)
+        work, has_returned = Work(member, role, *about, term), False
         self._timeline.note(member.name, f"begins a {role} for {work.name} at edit {work.edit}", work.name)
         for onlooker in self.onlookers:
             onlooker.began(work)

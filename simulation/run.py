@@ -22,6 +22,7 @@ from .world import World, in_world
 FAULTS_IN_A_RUN = 250
 
 _TIMINGS = (Timing(), Timing(), Timing(6, 4, 1.5))
+_TIMINGS_TO_SHARE = (Timing(), Timing(), Timing(9, 6, 1.5))
 _QUIET = 35.0  # longer than a resync period, and than the time limit of a request that was lost
 # The longest fault, a request's time limit, a lease, two checks of the cache, and the quiet.
 _PATIENCE = 190.0
@@ -31,6 +32,7 @@ _LINES = 40
 @dataclass(frozen=True)
 class Outcome:
     seed: int
+    share: bool
     failure: Failure | None
     timeline: list[str]
     digest: str
@@ -42,7 +44,7 @@ class Outcome:
     def report(self) -> str:
         """Of a failure."""
         assert self.failure
-        command = f"./dev simulate --seed {self.seed} --faults 1 --timeline"
+        command = f"./dev simulate --seed {self.seed} --faults 1 --timeline{' --share' * self.share}"
         return "\n".join(
             [
                 f"Seed {self.seed} fails the check on {self.failure.check}: {self.failure.text}",
@@ -52,21 +54,23 @@ class Outcome:
         )
 
 
-def simulate(seed: int, *, whole_timeline: bool = False) -> Outcome:
-    return in_world(seed, lambda world: _Run(world).outcome(seed, whole_timeline))
+def simulate(seed: int, *, share: bool = False, whole_timeline: bool = False) -> Outcome:
+    return in_world(seed, lambda world: _Run(world, share).outcome(seed, whole_timeline))
 
 
 class _Run:
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, world: World, share: bool) -> None:
+        self._world, self._share = world, share
         network, timeline, random = world.network, world.timeline, world.random
-        timing = random.choice(_TIMINGS)
+        timing = random.choice(_TIMINGS_TO_SHARE if share else _TIMINGS)
         # None, as much as the drain is promised to bear, or as much as the fence is.
         drift = timing.lease_duration / random.choice(
             (timing.lease_duration, timing.stop_deadline + 0.05, timing.renew_deadline)
         )
         timeline.note("run", f"has {timing}, and clocks up to {drift:.2f} times as fast", LOCK)
         self._fleet = fleet = Fleet(network, timeline, random, timing, drift)
+        if share:  # some runs are a rolling update that never ends, to and from one leader
+            fleet.odds_of_sharing = random.choice((1.0, 1.0, 0.7))
         lock = LockHistory(network, timeline)
         self._turns = Turns(network, fleet, lock, timeline)
         self._rest = Rest(network, fleet)
@@ -101,6 +105,7 @@ class _Run:
         }
         return Outcome(
             seed,
+            self._share,
             failure,
             list(map(str, lines)),
             timeline.digest,

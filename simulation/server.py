@@ -25,6 +25,7 @@ _KEPT_CHANGES = 200
 _READ_OPTIONS = {
     "limit",
     "fieldSelector",
+    "labelSelector",
     "watch",
     "resourceVersion",
     "allowWatchBookmarks",
@@ -192,6 +193,8 @@ class ApiServer:
                 return self._replace(address, body)
             if form == APPLY_PATCH and call.plural == CONFIG_MAP.plural and call.query["force"] == "true":
                 return self._apply(address, body, call.query["fieldManager"])
+            if form == APPLY_PATCH and call.plural == LEASE.plural and call.query["force"] == "true":
+                return self._apply_whole(address, body)
             if form == "DELETE" and call.name:
                 preconditions = body.pop("preconditions", None)
                 if body == {"propagationPolicy": "Background"}:
@@ -207,6 +210,12 @@ class ApiServer:
         annotations = obj["metadata"].get("annotations") or None
         new = with_metadata(obj, namespace=address.namespace, annotations=annotations)
         return self._update(address, old, new)
+
+    def _apply_whole(self, address: Address, given: Json) -> Json:
+        """For an object that has no other writer."""
+        if old := self.objects.get(address):
+            return self._update(address, old, with_metadata(given, namespace=address.namespace))
+        return self.create(address, given)
 
     def _apply(self, address: Address, given: Json, manager: str) -> Json:
         old, uid = self.objects.get(address), given["metadata"].get("uid")
@@ -269,7 +278,7 @@ class ApiServer:
         return self.objects[address]
 
     def _list(self, call: Call) -> Json:
-        items = [self.objects[each] for each in sorted(each for each in self.objects if _selects(call, each))]
+        items = [obj for address, obj in sorted(self.objects.items()) if _selects(call, address, obj)]
         if len(items) > int(call.query.get("limit", len(items))) or "resourceVersion" in call.query:
             raise NotModelled(f"{call} in pages, or at a version")
         if "as=PartialObjectMetadataList" in call.headers["Accept"]:
@@ -300,18 +309,23 @@ def _check_version(old: Json, given: Json) -> None:
         raise Refused(409, "Conflict", old["metadata"]["name"], "the object has been modified")
 
 
-def _selects(call: Call, address: Address) -> bool:
+def _selects(call: Call, address: Address, obj: Json) -> bool:
+    """Labels never change here."""
     return (
         call.plural == address.plural
         and call.namespace in ("", address.namespace)
         and call.query.get("fieldSelector") in (None, f"metadata.name={address.name}")
+        and call.query.get("labelSelector")
+        in (None, *map("=".join, obj["metadata"].get("labels", {}).items()))
     )
 
 
 def _show(change: Change, watches: list[Watch]) -> None:
     raw = b""
     for watch in watches:
-        if change.revision > watch.position and _selects(watch.call, change.address):
+        if change.revision > watch.position and _selects(
+            watch.call, change.address, change.new or change.old or {}
+        ):
             raw = raw or encode(
                 change.new or with_metadata(change.old or {}, resourceVersion=str(change.revision))
             )

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from random import Random
 
-from standfast import Context, Model, Operator, Progress, Resource
+from standfast import Context, Model, Operator, Progress, Resource, TaskContext
 from standfast.kinds import ObjectMeta
 from standfast.kinds.base.resource import kind_of
 from standfast.kinds.base.wire import Json
@@ -14,6 +14,7 @@ from standfast.kinds.core_v1 import ConfigMap
 OPERATOR = "crates"
 FINALIZER = f"standfast.dev/{OPERATOR}"
 NAMES = ("a", "b", "c", "d")
+TASK = "task"  # which stands for an object in the checks
 RESYNC = 20.0
 TICK = 10.0
 STEP = "pack"
@@ -39,7 +40,7 @@ class Crate(Resource, group="simulation.standfast.dev", version="v1"):
 
 CRATE = kind_of(Crate)
 
-Witness = Callable[[str, Crate, int | None], contextlib.AbstractContextManager[None]]
+Witness = Callable[[str, Crate | None, int | None], contextlib.AbstractContextManager[None]]
 """Is told of each piece of work: its role, its object and its term."""
 
 
@@ -61,7 +62,7 @@ def operator_for(witness: Witness, random: Random) -> Operator[None]:
         await asyncio.sleep(random.choices((0.01, 0.5, 4.0), (12, 7, 1))[0] * random.random())
 
     @contextlib.asynccontextmanager
-    async def working(role: str, crate: Crate, ctx: Context) -> AsyncIterator[None]:
+    async def working(role: str, crate: Crate | None, ctx: TaskContext) -> AsyncIterator[None]:
         with witness(role, crate, ctx.term):
             try:
                 yield
@@ -98,5 +99,10 @@ def operator_for(witness: Witness, random: Random) -> Operator[None]:
         if crate.spec.listens:
             async with working("daemon", crate, ctx):
                 await asyncio.Future()
+
+    @operator.task
+    async def watch_over(ctx: TaskContext) -> None:
+        async with working("task", None, ctx):
+            await asyncio.Future()
 
     return operator

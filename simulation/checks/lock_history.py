@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from standfast.kinds.base.wire import Json, parse
-from standfast.leadership.lease.record import LEASE
+from standfast.leadership.lease.record import LEASE, Record
+from standfast.leadership.sharing.records import Part, assignment_in, report_in
 
+from ..fleet import ours_among
 from ..network import NAMESPACE, Exchange, Network, Tap
 from ..scheduler import Process
 from ..server import Address, Change
@@ -23,6 +25,7 @@ class State(NamedTuple):
     number: int
     uid: str = ""
     holder: str = ""
+    parts: frozenset[tuple[str, frozenset[int]]] = frozenset()  # of replicas that share
 
 
 @dataclass
@@ -30,8 +33,9 @@ class _Knowledge:
     """What the answers to one replica's requests have told it. Watches only hint."""
 
     uids: frozenset[str] = frozenset()
-    written: State = field(default_factory=lambda: State(0))  # by itself
-    renewed_at: float = -math.inf  # when that was sent, by its own clock
+    written: State = field(default_factory=lambda: State(0))  # by itself, or for it if it shares
+    renewed_at: float = -math.inf  # when that, or the beat in it, was sent, by its own clock
+    beats: dict[int, float] = field(default_factory=dict)
     # By version: the Lease's spec, and the number of the latest state when that was first told.
     specs: dict[str, tuple[Json, int]] = field(default_factory=dict)
 
@@ -49,6 +53,7 @@ class LockHistory(Tap):
         self._timeline = timeline
         self._states = [State(0)]
         self._written: dict[Exchange, State] = {}
+        self._shared: dict[tuple[str, str], State] = {}  # by version and time of renewal
         self._known_at_create: dict[Exchange, frozenset[str]] = {}
         self._deleted: set[str] = set()
         self._forsaken: set[str] = set()  # deleted, and then made anew by a replica that had not known it
@@ -64,6 +69,8 @@ class LockHistory(Tap):
     def restored(self, backup: State, *, is_bumped: bool) -> None:
         has_changed_hands = any(each[1:] != backup[1:] for each in self._states[backup.number :])
         self._states.append(backup._replace(number=len(self._states)))
+        if lease := self._network.server.objects.get(THE_LOCK):
+            self._shared[_mark_of(lease)] = self.latest
         self._restores.append(_Restore(self.latest.number, has_changed_hands, is_bumped))
 
     def excuse(self, one: State, other: State) -> str:
@@ -86,16 +93,23 @@ class LockHistory(Tap):
     def sent(self, exchange: Exchange) -> None:
         if exchange.call.plural == LEASE.plural and exchange.call.method == "POST":
             self._known_at_create[exchange] = self.known[exchange.process].uids
+        if exchange.call.plural == LEASE.plural and exchange.call.method in ("POST", "PUT", "PATCH"):
+            lease = _record_of(parse(exchange.call.body))
+            if said := report_in(lease) or _part_in(lease, exchange.process):
+                self.known[exchange.process].beats.setdefault(said.beat, exchange.sent_at)
 
     def answered(self, exchange: Exchange) -> None:
         if exchange.call.plural != LEASE.plural or not exchange.answer or exchange.answer.status >= 300:
             return
         known = self.known[exchange.process]
-        if (state := self._written.pop(exchange, None)) and state.holder:
+        if (state := self._written.pop(exchange, None)) and state.holder and not state.parts:
             known.written, known.renewed_at = state, exchange.sent_at
         if exchange.call.name == THE_LOCK.name or state:
             lease = parse(exchange.answer.body)
             version = lease["metadata"]["resourceVersion"]
+            if part := _part_in(_record_of(lease), exchange.process):
+                known.written = self._shared[_mark_of(lease)]
+                known.renewed_at = max(known.renewed_at, known.beats[part.beat])
             if version not in known.specs or known.specs[version][0] != lease["spec"]:
                 known.specs[version] = (lease["spec"], self.latest.number)
             if not exchange.was_read_late:
@@ -104,18 +118,19 @@ class LockHistory(Tap):
     def _changed(self, change: Change) -> None:
         if change.address != THE_LOCK:
             return
-        before, state = self.latest, State(len(self._states), *_uid_and_holder(change.new))
+        before, state = self.latest, State(len(self._states), *_hands_of(change.new))
         self._states.append(state)
         if change.new is None:
             self._deleted.add(before.uid)
         elif exchange := self._network.serving:
-            self._written[exchange] = state
+            self._written[exchange] = self._shared[_mark_of(change.new)] = state
             if change.old is None:
                 self._forsaken |= self._deleted - self._known_at_create.pop(exchange)
             if state[1:] != before[1:]:
                 self._note_if_misled(exchange.process, change.old, state)
                 text = f"{state.holder or 'nobody'} holds the Lease {state.uid} at version {change.revision}"
-                self._timeline.note("server", text, LOCK)
+                served = (f"{name} {ours_among(buckets)}" for name, buckets in sorted(state.parts))
+                self._timeline.note("server", ", ".join([text, *served]), LOCK)
 
     def _note_if_misled(self, writer: Process, old: Json | None, state: State) -> None:
         if old and (told := self.known[writer].specs.get(old["metadata"]["resourceVersion"])):
@@ -126,5 +141,21 @@ class LockHistory(Tap):
                 self._misled[state.number] = "a restore of just the Lease that a standby had last seen"
 
 
-def _uid_and_holder(lease: Json | None) -> tuple[str, str]:
-    return (lease["metadata"]["uid"], lease["spec"]["holderIdentity"]) if lease else ("", "")
+def _hands_of(lease: Json | None) -> tuple[str, str, frozenset[tuple[str, frozenset[int]]]]:
+    if lease is None:
+        return "", "", frozenset()
+    assignment = assignment_in(record := _record_of(lease))
+    parts = frozenset((name, part.owns) for name, part in assignment.members.items()) if assignment else ()
+    return record.uid, record.holder, frozenset(parts)
+
+
+def _record_of(lease: Json) -> Record:
+    return Record.parse(lease | {"metadata": {"uid": "", "resourceVersion": ""} | lease["metadata"]})
+
+
+def _part_in(lease: Record, process: Process) -> Part | None:
+    return assignment.members.get(process.name) if (assignment := assignment_in(lease)) else None
+
+
+def _mark_of(lease: Json) -> tuple[str, str]:
+    return lease["metadata"]["resourceVersion"], lease["spec"]["renewTime"]

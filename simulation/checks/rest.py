@@ -6,7 +6,7 @@ from standfast.leadership.lease.record import LEASE
 from ..fleet import Fleet, Onlooker, Work
 from ..network import Exchange, Network, Tap
 from ..people import GUEST, config_maps, crate_at, owner_of
-from ..workload import FINALIZER, NAMES, TICK, children_of, object_of
+from ..workload import FINALIZER, NAMES, TASK, TICK, children_of, object_of
 from .losses import step_of
 
 _LONGEST_GAP = 2 * TICK + 5  # a timer's last run may lie one period ahead, by another's wall clock
@@ -38,7 +38,7 @@ class Rest(Tap, Onlooker):
 
     def unserved(self) -> tuple[str, str] | None:
         """An object, and what it lacks."""
-        for name in NAMES:
+        for name in (*NAMES, TASK):
             if not any(
                 name in each.names and each.fence.is_open
                 for one in self._fleet.members

@@ -129,6 +129,22 @@ async def test_a_watch_of_one_name_begins_just_after_its_version(api, namespace)
 
 
 @on_both
+async def test_a_lease_is_applied_whole_and_found_by_its_label(api, namespace):
+    async def apply(annotations):
+        lease = manifest(LEASE, "b", {"labels": {"of": "x"}, "annotations": annotations}, spec={})
+        return parse(await api.apply(LEASE, Key(namespace, "b"), lease))["metadata"]
+
+    version = (await make_lease(api, namespace, "a"))["metadata"]["resourceVersion"]
+    await make_lease(api, namespace, "other")
+    first, second = await apply({"one": "1", "two": "2"}), await apply({"two": "3"})
+    assert (second["uid"], second["annotations"]) == (first["uid"], {"two": "3"})
+    labelled = Collection(LEASE, namespace, Selector.parse("of=x"))
+    assert [each["metadata"] for each in (await listed(api, labelled))[1]] == [second]
+    change, lease = await first_event(api, labelled, version)
+    assert (change, lease["metadata"]) == ("ADDED", first)
+
+
+@on_both
 async def test_a_watch_from_a_lost_version_is_accepted_and_then_expires(api, namespace):
     with contextlib.closing(await api.watch(Collection(CRATE, namespace), "1", 60)) as stream:
         [line] = [line async for line in stream.lines()]

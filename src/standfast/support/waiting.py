@@ -24,7 +24,7 @@ class Notifier:
     async def next(self, timeout: float) -> None:
         """Returns at the next `notify`, or after that long."""
         loop = asyncio.get_running_loop()
-        self._waiters.add(waiter := loop.create_future())
+        self._waiters[waiter := loop.create_future()] = None
         timer = loop.call_later(
             min(timeout, 3600), lambda: None if waiter.done() else waiter.set_result(None)
         )
@@ -32,7 +32,7 @@ class Notifier:
             await waiter
         finally:
             timer.cancel()
-            self._waiters.discard(waiter)
+            del self._waiters[waiter]
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """Whether the condition came true in time."""
