@@ -1,6 +1,7 @@
 """Bugs are put back, one at a time, and the simulation finds each."""
 
 import dataclasses
+import functools
 import re
 
 import pytest
@@ -10,6 +11,10 @@ from simulation.run import simulate
 from standfast.cache.informer import Informer
 from standfast.client.http.request import Request
 from standfast.leadership.lease.rules import Candidate
+from standfast.leadership.lease.record import Purpose
+from standfast.leadership.sharing.assigning import Heard
+from standfast.leadership.sharing.rules import Member, Write
+from standfast.leadership.sharing.turns import Turns
 from standfast.leadership.lock import Grant
 from standfast.leadership.term import Term
 from standfast.reconcile.children import update
@@ -89,7 +94,35 @@ def children_applied_again_by_each_leader(patch):
     patch(update, "is_applied", lambda *arguments: False)
 
 
-BUGS = {
+def fence_timed_by_its_own_lease_alone(patch):
+    patch(Member, "deadline", property(lambda self: max(self._beats.values(), default=0) + self._timing.renew_deadline))
+
+
+def bucket_given_before_the_drain(patch):
+    patch(Turns, "holds", frozenset())
+
+
+def member_dropped_when_first_overdue(patch):
+    patch(Heard, "is_gone", lambda self, now: now >= self.at + self.seconds / 3)
+
+
+def lock_released_while_others_serve(patch):
+    to_write = Member._to_write
+
+    def release(self, now):
+        step = to_write(self, now)
+        return Write(Purpose.RELEASE, step.base, {}) if isinstance(step, Write) and self.report.state == "left" else step
+
+    patch(Member, "_to_write", release)
+
+
+SHARING_BUGS = {
+    fence_timed_by_its_own_lease_alone: "past its deadline",
+    bucket_given_before_the_drain: "it is the turn of|may both write",
+    member_dropped_when_first_overdue: "it is the turn of|may both write",
+    lock_released_while_others_serve: "it is the turn of|may both write",
+}
+BUGS = SHARING_BUGS | {
     release_before_the_drain: "still runs, and it is the turn of",
     release_while_a_write_may_land: "may still land",
     prune_from_a_stale_cache: "which its owner wants",
@@ -105,12 +138,13 @@ BUGS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.__name__)
 def test_it_is_found(bug):
+    run = functools.partial(simulate, share=bug in SHARING_BUGS)
     with pytest.MonkeyPatch.context() as patch:
         bug(patch.setattr)
-        failed = (each for each in map(simulate, range(1, 101)) if each.failure)
+        failed = (each for each in map(run, range(1, 101)) if each.failure)
         found = next((each for each in failed if re.search(BUGS[bug], each.failure.text)), None)
     assert found, "25,000 faults have not shown it."
-    assert simulate(found.seed).failure is None
+    assert run(found.seed).failure is None
 
 
 def test_a_failure_prints_its_seed_and_a_short_timeline_and_can_be_repeated(monkeypatch, capsys):

@@ -114,6 +114,7 @@ class Leases:
                 self._failed("write", error)
             return
         self._member.saw(Record.parse(parse(answer)), self._now())
+        self._member.accept(self._member.serves, self._member.version)
         self._problems.pop("write", None)
         if write.purpose is Purpose.RELEASE:
             log.info("Released the Lease %s.", key)
@@ -143,11 +144,13 @@ class Leases:
             metadata["ownerReferences"] = [
                 {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid}
             ]
+        serves = self._member.serves
         try:
-            await uninterrupted(self._api.apply(LEASE, self._own, lease))
+            answer = await uninterrupted(self._api.apply(LEASE, self._own, lease))
         except ApiError as error:
             self._failed("report", error)
         else:
+            self._member.accept(serves, int(parse(answer)["metadata"]["resourceVersion"]))
             self._problems.pop("report", None)
 
     async def let_expire(self) -> None:

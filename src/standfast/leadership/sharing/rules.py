@@ -16,6 +16,7 @@ from standfast.leadership.lease.record import Purpose, Record
 from standfast.leadership.lease.rules import Read, Wait
 from standfast.leadership.lock import LONGEST_LEASE, Timing
 from standfast.leadership.sharing.assigning import Heard, reassigned
+from standfast.leadership.sharing.buckets import Buckets
 from standfast.leadership.sharing.records import Assignment, Part, Report, assignment_in
 from standfast.support.errors import UsageError
 
@@ -50,6 +51,8 @@ class Member:
         self.assignment: Assignment | None = None
         self.heard: dict[str, Heard] = {}
         self.report = Report(0)  # the last that was sent
+        self.accepted: Buckets = frozenset()  # of its part: those that it knew of when it wrote `token`
+        self.token = 0
         self._timing = timing
         self._beats: dict[int, float] = {}  # when the recent ones were sent
         self._seen_at = self._changed_at = self._free_at = self._wrote_at = self._paused_until = -math.inf
@@ -63,6 +66,10 @@ class Member:
     @property
     def part(self) -> Part | None:
         return self.assignment.members.get(self.identity) if self.assignment else None
+
+    @property
+    def serves(self) -> Buckets:
+        return part.serves if (part := self.part) else frozenset()
 
     @property
     def deadline(self) -> float:
@@ -154,6 +161,7 @@ class Member:
         """The answer to a read or a write."""
         previous, self.lock, self.assignment = self.lock, lock, assignment_in(lock)
         self._seen_at, self._must_read = now, False
+        self.accepted &= self.serves
         if lock is None and previous:  # deleted is not released
             promised = previous.duration if previous.duration <= LONGEST_LEASE else 0
             self._free_at = now + max(promised, self._timing.lease_duration)
@@ -163,6 +171,13 @@ class Member:
             self._changed_at, self._free_at = now, now + (lock.duration or self._timing.lease_duration)
         for name, part in self.assignment.members.items() if self.assignment else ():
             self.hear(name, part.beat, part.seconds, now)
+
+    def accept(self, buckets: Buckets, version: int) -> None:
+        """A write of ours was stored, which we sent in the knowledge that they are ours.
+
+        Its version is their term. The lock's own may be an old one, after a restore of etcd.
+        """
+        self.accepted, self.token = buckets & self.serves, version
 
     def hear(self, name: str, beat: int, seconds: int, now: float, report: Report | None = None) -> None:
         """In any order, and as often as it comes."""

@@ -73,11 +73,11 @@ class Turns:
         self._owned &= owns
         return lost
 
-    def begin(self, part: Part, token: int, deadline: float) -> list[Turn]:
+    def begin(self, part: Part, accepted: Buckets, token: int, deadline: float) -> list[Turn]:
         begun = []
-        for bucket in sorted(part.serves) if self._clock.now() < deadline else ():
+        for bucket in sorted(accepted) if self._clock.now() < deadline else ():
             last = self.latest.get(bucket)
-            if last and last.term.is_working:
+            if last and (last.term.is_working or last.term.token == token):
                 continue
             fence = Fence(
                 deadline, now=self._clock.now, after=last.term.fence if last and last.is_held else None
@@ -85,5 +85,5 @@ class Turns:
             stop, after = self._stop.part(), {} if bucket in self._owned else part.after
             self.latest[bucket] = Turn(bucket, Term(Grant(token, fence), stop, self._clock), stop, after)
             begun.append(self.latest[bucket])
-        self._owned = part.owns
+        self._owned |= accepted
         return begun
