@@ -10,12 +10,12 @@ from simulation.__main__ import main
 from simulation.run import simulate
 from standfast.cache.informer import Informer
 from standfast.client.http.request import Request
-from standfast.leadership.lease.rules import Candidate
 from standfast.leadership.lease.record import Purpose
+from standfast.leadership.lease.rules import Candidate
+from standfast.leadership.lock import Grant
 from standfast.leadership.sharing.assigning import Heard
 from standfast.leadership.sharing.rules import Member, Write
 from standfast.leadership.sharing.turns import Turns
-from standfast.leadership.lock import Grant
 from standfast.leadership.term import Term
 from standfast.reconcile.children import update
 from standfast.reconcile.primary import Primary
@@ -95,7 +95,11 @@ def children_applied_again_by_each_leader(patch):
 
 
 def fence_timed_by_its_own_lease_alone(patch):
-    patch(Member, "deadline", property(lambda self: max(self._beats.values(), default=0) + self._timing.renew_deadline))
+    patch(
+        Member,
+        "deadline",
+        property(lambda self: max(self._beats.values(), default=0) + self._timing.renew_deadline),
+    )
 
 
 def bucket_given_before_the_drain(patch):
@@ -111,7 +115,11 @@ def lock_released_while_others_serve(patch):
 
     def release(self, now):
         step = to_write(self, now)
-        return Write(Purpose.RELEASE, step.base, {}) if isinstance(step, Write) and self.report.state == "left" else step
+        return (
+            Write(Purpose.RELEASE, step.base, {})
+            if isinstance(step, Write) and self.report.state == "left"
+            else step
+        )
 
     patch(Member, "_to_write", release)
 

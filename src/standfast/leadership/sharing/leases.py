@@ -19,7 +19,7 @@ from standfast.leadership.pods import POD, HolderPod
 from standfast.leadership.settings import Place
 from standfast.leadership.sharing import records
 from standfast.leadership.sharing.records import Assignment, Report, Wake
-from standfast.leadership.sharing.rules import Member, Write
+from standfast.leadership.sharing.rules import Acceptance, Member, Write
 from standfast.leadership.sharing.wakes import new_wakes
 from standfast.leadership.watches import LockWatches
 from standfast.support.waiting import Notifier, first_of, uninterrupted
@@ -95,7 +95,7 @@ class Leases:
                 )
 
     async def _write(self, write: Write) -> None:
-        identity, key = self._member.identity, self._place.lock
+        identity, key, sent_at = self._member.identity, self._place.lock, self._now()
         # Outsiders must outwait the slowest member. No Pod is named, since its end would not free the others.
         duration = max((each.seconds for each in write.members.values()), default=1)
         wall = self._api.clock.wall_time()
@@ -114,7 +114,7 @@ class Leases:
                 self._failed("write", error)
             return
         self._member.saw(Record.parse(parse(answer)), self._now())
-        self._member.accept(self._member.serves, self._member.version)
+        self._member.accept(Acceptance(self._member.serves, self._member.version, sent_at))
         self._problems.pop("write", None)
         if write.purpose is Purpose.RELEASE:
             log.info("Released the Lease %s.", key)
@@ -144,14 +144,17 @@ class Leases:
             metadata["ownerReferences"] = [
                 {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid}
             ]
-        serves = self._member.serves
+        serves, sent_at = self._member.serves, self._now()
         try:
             answer = await uninterrupted(self._api.apply(LEASE, self._own, lease))
         except ApiError as error:
             self._failed("report", error)
         else:
-            self._member.accept(serves, int(parse(answer)["metadata"]["resourceVersion"]))
+            self._member.accept(
+                Acceptance(serves, int(parse(answer)["metadata"]["resourceVersion"]), sent_at)
+            )
             self._problems.pop("report", None)
+            self._news.notify()
 
     async def let_expire(self) -> None:
         """Asks the others to wait our Lease out, even if they see this process end."""

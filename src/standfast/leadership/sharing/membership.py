@@ -133,7 +133,7 @@ class Membership:
             if not member.has_successor or not (part and part.serves) or now >= self._drain_at:
                 self._drain_at = -math.inf
                 self._drain()
-        elif part and (begun := turns.begin(part, member.accepted, member.token, deadline)):
+        elif begun := turns.begin(member.acceptance, deadline):
             self._main.call_soon_threadsafe(self._worker.begin, begun)
         working = turns.working
         needed = (part.owns | part.awaits if part else frozenset()) | {each.bucket for each in working}

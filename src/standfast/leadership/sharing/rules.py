@@ -9,6 +9,7 @@ take it from one that is slow.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -32,6 +33,17 @@ class Write:
     members: dict[str, Part]
 
 
+class Acceptance(NamedTuple):
+    """A write of ours that was sent in the knowledge that these buckets are ours.
+
+    Its version is their term. The lock's own may be an old one, after a restore of etcd.
+    """
+
+    buckets: Buckets
+    version: int
+    sent_at: float
+
+
 def check_timing(timing: Timing) -> None:
     """A beat waits one period for the holder, and a dead holder is replaced after two more."""
     if timing.renew_deadline < (_OVERDUE + 2) * timing.retry_period:
@@ -51,8 +63,7 @@ class Member:
         self.assignment: Assignment | None = None
         self.heard: dict[str, Heard] = {}
         self.report = Report(0)  # the last that was sent
-        self.accepted: Buckets = frozenset()  # of its part: those that it knew of when it wrote `token`
-        self.token = 0
+        self.acceptance = Acceptance(frozenset(), 0, -math.inf)
         self._timing = timing
         self._beats: dict[int, float] = {}  # when the recent ones were sent
         self._seen_at = self._changed_at = self._free_at = self._wrote_at = self._paused_until = -math.inf
@@ -161,7 +172,7 @@ class Member:
         """The answer to a read or a write."""
         previous, self.lock, self.assignment = self.lock, lock, assignment_in(lock)
         self._seen_at, self._must_read = now, False
-        self.accepted &= self.serves
+        self.accept(self.acceptance)
         if lock is None and previous:  # deleted is not released
             promised = previous.duration if previous.duration <= LONGEST_LEASE else 0
             self._free_at = now + max(promised, self._timing.lease_duration)
@@ -172,12 +183,8 @@ class Member:
         for name, part in self.assignment.members.items() if self.assignment else ():
             self.hear(name, part.beat, part.seconds, now)
 
-    def accept(self, buckets: Buckets, version: int) -> None:
-        """A write of ours was stored, which we sent in the knowledge that they are ours.
-
-        Its version is their term. The lock's own may be an old one, after a restore of etcd.
-        """
-        self.accepted, self.token = buckets & self.serves, version
+    def accept(self, acceptance: Acceptance) -> None:
+        self.acceptance = acceptance._replace(buckets=acceptance.buckets & self.serves)
 
     def hear(self, name: str, beat: int, seconds: int, now: float, report: Report | None = None) -> None:
         """In any order, and as often as it comes."""

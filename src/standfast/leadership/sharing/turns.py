@@ -7,6 +7,7 @@ from standfast.leadership.fence import Fence
 from standfast.leadership.lock import Grant, Timing
 from standfast.leadership.sharing.buckets import Buckets
 from standfast.leadership.sharing.records import Part, Versions, merged
+from standfast.leadership.sharing.rules import Acceptance
 from standfast.leadership.stop import Stop
 from standfast.leadership.term import TIME_TO_CANCEL, Term
 from standfast.support.clock import Clock
@@ -17,6 +18,7 @@ class Turn:
     bucket: int
     term: Term
     stop: Stop  # of this bucket alone
+    began_at: float
     after: Versions  # what its last owner knew
     knew: Versions | None = None  # the same for the next, once the work has ended
     exit_at: float = math.inf  # after a loss, if the work still runs
@@ -35,6 +37,7 @@ class Turns:
         self._stop = stop
         self._clock = clock
         self._owned: Buckets = frozenset()
+        self._after: dict[int, Versions] = {}  # for the first turn after a move
 
     @property
     def working(self) -> list[Turn]:
@@ -70,20 +73,19 @@ class Turns:
                 lost.append(turn)
         for bucket in (self._owned - owns) & self.latest.keys():
             self.latest[bucket].knew = None  # others work on it next
-        self._owned &= owns
+        self._after |= dict.fromkeys(owns - self._owned, part.after if part else {})
+        self._owned = owns
         return lost
 
-    def begin(self, part: Part, accepted: Buckets, token: int, deadline: float) -> list[Turn]:
-        begun = []
-        for bucket in sorted(accepted) if self._clock.now() < deadline else ():
+    def begin(self, accepted: Acceptance, deadline: float) -> list[Turn]:
+        begun, now = [], self._clock.now()
+        for bucket in sorted(accepted.buckets) if now < deadline else ():
             last = self.latest.get(bucket)
-            if last and (last.term.is_working or last.term.token == token):
+            if last and (last.term.is_working or accepted.sent_at <= last.began_at):
                 continue
-            fence = Fence(
-                deadline, now=self._clock.now, after=last.term.fence if last and last.is_held else None
-            )
-            stop, after = self._stop.part(), {} if bucket in self._owned else part.after
-            self.latest[bucket] = Turn(bucket, Term(Grant(token, fence), stop, self._clock), stop, after)
-            begun.append(self.latest[bucket])
-        self._owned |= accepted
+            doubts = last.term.fence if last and last.is_held else None
+            grant = Grant(accepted.version, Fence(deadline, now=self._clock.now, after=doubts))
+            term = Term(grant, stop := self._stop.part(), self._clock)
+            self.latest[bucket] = turn = Turn(bucket, term, stop, now, self._after.pop(bucket, {}))
+            begun.append(turn)
         return begun
