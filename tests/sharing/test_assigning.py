@@ -20,7 +20,7 @@ def at_rest(parts, names):
         heard = {name: Heard(0, -100, 15) for name in parts}
         for name in names:
             part = parts.get(name, Part(0, 15))
-            heard[name] = Heard(version, 0, 15, Report(part.beat, version, cached=part.owns | part.awaits))
+            heard[name] = Heard(version, 0, 15, Report(part.beat, part.since, cached=part.owns | part.awaits))
         parts = reassigned(parts, names[0], heard, version, now=0)
         owned = [bucket for part in parts.values() for bucket in part.owns]
         assert len(owned) == len(set(owned))
@@ -44,16 +44,17 @@ def test_buckets_end_up_even_by_the_fewest_moves(seed):
 
 
 GIVING = {"a": Part(1, 15, gives=ALL, since=10), "b": Part(1, 15, awaits=ALL)}
-READY = Heard(1, 0, 15, Report(1, 11, cached=ALL))
+READY = Heard(1, 0, 15, Report(1, 0, cached=ALL))
 
 
 @pytest.mark.parametrize(
     ("giver", "now", "moved"),
     [
-        (Heard(2, 0, 15, Report(2, seen=11, state="leaving")), 1, ALL),
-        (Heard(2, 0, 15, Report(2, seen=11, state="leaving", holds=frozenset({3}))), 1, ALL - {3}),
-        (Heard(2, 0, 15, Report(2, seen=10, state="leaving")), 1, set()),  # it has yet to see the order
-        (Heard(1, 0, 15, Report(0, seen=11, state="left")), 1, set()),  # older than the assignment
+        (Heard(2, 0, 15, Report(2, since=10, state="leaving")), 1, ALL),
+        (Heard(2, 0, 15, Report(2, since=10, state="leaving", holds=frozenset({3}))), 1, ALL - {3}),
+        (Heard(2, 0, 15, Report(2, since=99, state="leaving")), 1, set()),  # from before a restore
+        (Heard(2, 0, 15, Report(2, since=9, state="leaving")), 1, set()),  # it has yet to see the order
+        (Heard(1, 0, 15, Report(0, since=10, state="left")), 1, set()),  # older than the assignment
         (Heard(1, -13.9, 15), 1, set()),
         (Heard(1, -14, 15), 1, ALL),
         (Heard(1, 0, 15, has_ended=True), 1, ALL),
@@ -71,7 +72,7 @@ def test_a_bucket_stays_until_its_receiver_has_cached_it():
 
 
 def test_the_receiver_is_told_what_the_giver_knew_unless_that_one_crashed():
-    giver = Heard(2, 0, 15, Report(2, 11, "leaving", knew={"pods": 7}))
+    giver = Heard(2, 0, 15, Report(2, 10, "leaving", knew={"pods": 7}))
     assert reassigned(GIVING, "b", {"a": giver, "b": READY}, 11, 1)["b"].after == {"pods": 7}
     assert reassigned(GIVING, "b", {"a": Heard(1, -20, 15), "b": READY}, 11, 1)["b"].after == {}
     assert merged([{"pods": 7, "jobs": 1}, {"pods": 9}]) == {"pods": 9}

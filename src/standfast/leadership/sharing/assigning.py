@@ -55,7 +55,7 @@ def reassigned(
             freed |= dict.fromkeys(part.owns if part else (), report.knew)
         elif part or not report.cached:  # a report from an earlier membership is no request to join
             part = replace(part or Part(0, each.seconds), beat=report.beat, state=report.state)
-            if report.seen > part.since:
+            if report.since == part.since:
                 freed |= dict.fromkeys(part.gives - report.holds, report.knew)
                 part = replace(part, gives=part.gives & report.holds, after={})
             parts[name], reports[name] = part, report
@@ -72,7 +72,7 @@ def reassigned(
         gets, gives = ready.get(name, frozenset()) - owned, part.serves & recalled
         part = replace(part, awaits=wanted.get(name, frozenset()) - gets)
         if gets:
-            unread = [] if reports[name].seen > part.since else [part.after]
+            unread = [] if reports[name].since == part.since else [part.after]
             part = replace(part, after=merged([*unread, *(freed.get(each, {}) for each in gets)]))
         if gets or gives:
             part = replace(part, serves=(part.serves | gets) - gives, gives=part.gives | gives, since=version)

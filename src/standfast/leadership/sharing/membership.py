@@ -19,7 +19,7 @@ from standfast.leadership.lease.rules import Wait
 from standfast.leadership.settings import LockSettings
 from standfast.leadership.sharing.buckets import TASKS, Buckets
 from standfast.leadership.sharing.leases import Leases
-from standfast.leadership.sharing.records import Report, State, Wake
+from standfast.leadership.sharing.records import Part, Report, State, Wake
 from standfast.leadership.sharing.rules import Member
 from standfast.leadership.sharing.turns import Turn, Turns
 from standfast.leadership.sharing.wakes import Outbox
@@ -167,20 +167,18 @@ class Membership:
     async def _keep_reporting(self) -> None:
         while True:
             self._follow()  # so that the report tells of the lock as last seen
-            part, holds, now = self.member.part, self.turns.holds, self._clock.now()
-            drained = (
-                (part.owns if self._state == "left" else part.gives) - holds if part else frozenset[int]()
-            )
-            cached = (self._worker.cached | {TASKS}) & (part.owns | part.awaits) if part else frozenset[int]()
-            report = Report(
-                *(0, self.member.version, self._state, cached, holds & part.gives if part else frozenset()),
-                *(self.turns.knew(drained), self._outbox.count, self._outbox.recent(now)),
-            )
+            report = self._report(self.member.part or Part(0, 1), now := self._clock.now())
             if isinstance(step := self.member.to_report(report, now), Wait):
                 await self._news.next(step.until - now)
             else:
                 self._news.notify()
                 await self._leases.send(step)
+
+    def _report(self, part: Part, now: float) -> Report:
+        holds = part.gives & self.turns.holds | (frozenset() if self._state == "left" else part.serves)
+        cached = (self._worker.cached | {TASKS}) & (part.owns | part.awaits)
+        knew, outbox = self.turns.knew(part.owns - holds), self._outbox
+        return Report(0, part.since, self._state, cached, holds, knew, outbox.count, outbox.recent(now))
 
     async def __aexit__(self, *exception: object) -> None:
         """Raises if the others have not heard, or a write may still land."""

@@ -37,7 +37,7 @@ class Part(msgspec.Struct, frozen=True, omit_defaults=True):
     serves: _Buckets = frozenset()
     gives: _Buckets = frozenset()  # still its own, until it has drained them
     awaits: _Buckets = frozenset()  # its own next, once it has cached them
-    since: int = 0  # later versions of the lock hold all of `serves` and `gives`
+    since: int = 0  # names its latest orders, by the version of the lock over which they were written
     after: Versions = {}  # what the givers of its new buckets knew
 
     @property
@@ -55,10 +55,10 @@ class Assignment(msgspec.Struct, frozen=True):
 
 class Report(msgspec.Struct, frozen=True, omit_defaults=True):
     beat: int  # counts its reports
-    seen: int = 0  # the version of the lock that it has acted on
+    since: int = 0  # that of the orders which it has acted on
     state: State = "serving"
     cached: _Buckets = frozenset()
-    holds: _Buckets = frozenset()  # work still runs for them, or a write may still land
+    holds: _Buckets = frozenset()  # it may work for them, or a write may still land
     knew: Versions = {}  # when it had drained the others
     woken: int = 0  # how often it has called `ctx.wake` for another's object
     wakes: tuple[Wake, ...] = ()  # the last of those calls

@@ -108,11 +108,9 @@ class Member:
         last, timing = self.report, self._timing
         if now >= self._seen_at + timing.renew_deadline:
             return Wait(math.inf)  # its fences have closed, and silence is what frees its buckets
-        part = self.part
-        owes_a_word = part is not None and last.seen <= part.since < report.seen
-        is_news = replace(report, beat=last.beat, seen=last.seen, woken=last.woken, wakes=last.wakes) != last
+        is_news = replace(report, beat=last.beat, woken=last.woken, wakes=last.wakes) != last
         pause = _WAKE_PAUSE if report.woken != last.woken else timing.retry_period
-        due = self._beats.get(last.beat, -math.inf) + (_LEAST_PAUSE if owes_a_word or is_news else pause)
+        due = self._beats.get(last.beat, -math.inf) + (_LEAST_PAUSE if is_news else pause)
         if now < due:
             return Wait(due)
         self.report = replace(report, beat=last.beat + 1)
@@ -124,14 +122,14 @@ class Member:
     def to_keep_lock(self, now: float) -> Read | Write | Wait:
         if now < self._paused_until:
             return Wait(self._paused_until)
-        poll_at = self._seen_at + self._timing.retry_period  # in case the watch is dead
-        if not (self._must_read or self._hint not in (None, self.lock.version if self.lock else None)):
-            step = self._to_write(now)
-            if isinstance(step, Write):
-                self._wrote_at, self._must_read = now, True  # unless it is answered
-                return step
-            if now < poll_at:
+        # In case the watch is dead. And an old version is no safe precondition: a restore gives it out again.
+        poll_at = self._seen_at + self._timing.retry_period
+        has_news = self._must_read or self._hint not in (None, self.lock.version if self.lock else None)
+        if not has_news and now < poll_at:
+            if not isinstance(step := self._to_write(now), Write):
                 return Wait(min(step, poll_at))
+            self._wrote_at, self._must_read = now, True  # unless it is answered
+            return step
         self._hint, self._must_read = None, True
         return Read(now + self._timing.request_timeout)
 
