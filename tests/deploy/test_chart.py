@@ -231,7 +231,7 @@ def test_each_value_reaches_its_place(generate):
         "endpoints": [{"port": "metrics", "interval": "1m30s"}],
     }
     narrowing, text = json.dumps('{namespace="home",name="volumes"}')[1:-1], json.dumps(alerts["spec"])
-    assert text.count(narrowing) == 3
+    assert text.count(narrowing) == 4
     assert json.loads(text.replace(narrowing, "")) == yaml.safe_load(
         (ROOT / "examples/alerts.yaml").read_text()
     )

@@ -137,3 +137,25 @@ def test_alerts_fire_when_they_should(promtool, tmp_path, replicas, firing):
     path = tmp_path / "test.yaml"
     path.write_text(json.dumps({"rule_files": [str(ALERTS)], "evaluation_interval": "30s", "tests": [test]}))
     promtool("test", "rules", path)
+
+
+@pytest.mark.parametrize(
+    ("second", "fires"), [("32x4 0 32x15", False), ("32x4 31x15", True), ("32x4 stale", True)]
+)
+def test_an_alert_fires_for_a_bucket_that_nobody_serves(promtool, tmp_path, second, fires):
+    series = [
+        {
+            "series": f'standfast_buckets_served{{namespace="ours",name="widgets",instance="{who}"}}',
+            "values": values,
+        }
+        for who, values in (("a", "32x20"), ("b", second))
+    ]
+    check = {
+        "expr": 'group by (alertname) (last_over_time(ALERTS{alertstate="firing"}[10m]))',
+        "eval_time": "10m",
+        "exp_samples": [{"labels": '{alertname="OperatorHasUnservedBuckets"}', "value": 1}] * fires,
+    }
+    test = {"interval": "30s", "input_series": series, "promql_expr_test": [check]}
+    path = tmp_path / "test.yaml"
+    path.write_text(json.dumps({"rule_files": [str(ALERTS)], "evaluation_interval": "30s", "tests": [test]}))
+    promtool("test", "rules", path)

@@ -30,6 +30,15 @@ def test_a_minute_of_faults_of_every_documented_kind():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_replicas_that_share_keep_the_same_promises():
+    for seed in range(1, 17):
+        outcome = simulate(seed, share=True)
+        assert not outcome.failure, outcome.report
+    assert simulate(seed, share=True).digest == outcome.digest
+
+
+@pytest.mark.slow
 def test_a_seed_gives_one_run_whatever_the_process_and_whatever_ran_before():
     def timelines(hash_seed, *flags):
         command = [sys.executable, "-m", "simulation", "--faults=500", "--timeline", *flags]

@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--openshift", action="store_true", help="name no user, so that OpenShift assigns one"
     )
     parser.add_argument("--replicas", type=int, metavar="COUNT", help="default: 2")
+    parser.add_argument("--share", action="store_true", help="every replica serves a part of the objects")
     parser.add_argument("--grace", metavar="TIME", default="25s", help="as for `run` (default: 25s)")
     parser.add_argument(
         "--election", choices=["lease", "for-life", "none"], default="lease", help="default: lease"
@@ -106,6 +107,7 @@ def _values_of_flags(options: argparse.Namespace) -> Json:
             "digest": digest,
         },
         "replicas": _checked_replicas(options),
+        "share": options.share,
         "allNamespaces": options.namespace is None or options.all_namespaces,
         "lockName": options.lock_name or "",
         "fence": {"enabled": options.fence},
@@ -130,5 +132,9 @@ def _check_flags(options: argparse.Namespace) -> None:
         raise UsageError("--lock-name also names the Deployment. Use lower-case letters, digits and '-'.")
     if options.fence and options.election != "lease":
         raise UsageError("--fence reads the Lease. Leave out either it or --election.")
+    if options.share and options.election != "lease":
+        raise UsageError("--share needs the Lease election. Leave out either it or --election.")
+    if options.share and options.fence:
+        raise UsageError("--fence lets only the lock's holder write. Leave out either it or --share.")
     if options.webhook_secret is not None and not is_dns_subdomain(options.webhook_secret):
         raise UsageError(f"{options.webhook_secret!r} cannot name a Secret.")

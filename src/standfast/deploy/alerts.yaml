@@ -22,3 +22,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach the lock {{ $labels.name }}, so it cannot lead."
           description: "Its /readyz names the cause."
+      - alert: OperatorHasUnservedBuckets
+        expr: sum by (namespace, name) (standfast_buckets_served) < 64
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The replicas that share {{ $labels.namespace }}/{{ $labels.name }} serve only {{ $value }} of 64 buckets."
+          description: "`standfast locks` shows their parts. Check that Prometheus reaches every replica."

@@ -22,7 +22,13 @@ def placement_for(namespace: Any, election: ElectionKind, workload: Workload, va
     listed = named("listed", value("namespaces"))
     is_namespaced = named("isNamespaced", either(listed, negated(value("allNamespaces"))))
     return Placement(
-        namespace, is_namespaced, election, not workload.webhook_secret, listed, value("lockName")
+        namespace,
+        is_namespaced,
+        election,
+        not workload.webhook_secret,
+        listed,
+        value("lockName"),
+        value("share"),
     )
 
 

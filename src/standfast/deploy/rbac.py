@@ -34,7 +34,7 @@ _HOME, _SERVED, _DEFAULT = "(home)", "(served)", "default"
 
 @dataclass(frozen=True)
 class Placement:
-    """In a chart, the namespaces, `is_namespaced` and the lock's name are `Late`."""
+    """In a chart, the namespaces, `is_namespaced`, `shares` and the lock's name are `Late`."""
 
     namespace: str
     is_namespaced: bool  # it serves only those that are listed, or else its own
@@ -42,6 +42,7 @@ class Placement:
     has_own_certificate: bool = True
     listed: Sequence[str] = ()
     lock_name: str = ""
+    shares: bool = False
 
     @property
     def served(self) -> Any:
@@ -66,6 +67,10 @@ class _Right(NamedTuple):
     name: str | None = None
 
 
+# The members' Leases have names that are not known beforehand.
+_FOR_SHARING = _Right(_HOME, "coordination.k8s.io", "leases", ["list", "watch", "create", "patch", "delete"])
+
+
 def rbac_for(declared: Declarations, placement: Placement) -> list[Any]:
     """A ServiceAccount, and a role and a binding for each place where it needs rights."""
     name, home = placement.name(declared.name), placement.namespace
@@ -78,10 +83,12 @@ def rbac_for(declared: Declarations, placement: Placement) -> list[Any]:
         for served in (_EVERYWHERE, _SERVED)
     )
 
-    def role(namespace: str | None, rights: list[_Right]) -> list[Json]:
+    def role(namespace: str | None, rights: list[_Right], suffix: str = "") -> list[Json]:
         kind = "ClusterRole" if namespace is None else "Role"
         metadata = {
-            "name": name if namespace is home else text("standfast:", home, ":", name),
+            "name": (text(name, suffix) if suffix else name)
+            if namespace is home
+            else text("standfast:", home, ":", name),
             **({} if namespace is None else {"namespace": namespace}),
         }
         head = {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata}
@@ -114,7 +121,9 @@ def rbac_for(declared: Declarations, placement: Placement) -> list[Any]:
         ]
 
     account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": home}}
-    return [account, *when(placement.is_namespaced, roles(narrow), roles(wide))]
+    # Apart, so that `kubectl apply` leaves it to the replicas that still share when that is turned off.
+    sharing = when(placement.shares, role(home, [_FOR_SHARING], ":share"))
+    return [account, *when(placement.is_namespaced, roles(narrow), roles(wide)), *sharing]
 
 
 def rights_for_work(declared: Declarations, namespaces: Sequence[str]) -> Iterator[tuple[str, str, str, str]]:

@@ -66,7 +66,7 @@ def settings_for(election: ElectionKind) -> Setting:
     }
     alone = {"maximum": 1, "description": "1, as there is no election"} if election == "none" else {}
     no_lease = {"enum": [False], "description": "false, as there is no Lease"} if election != "lease" else {}
-    return _group(
+    settings = _group(
         "",
         image=_group(
             "",
@@ -77,6 +77,7 @@ def settings_for(election: ElectionKind) -> Setting:
         ),
         imagePullSecrets=listed("As in [{name: registry}].", core_v1.LocalObjectReference),
         replicas=Setting("One leads, and the others stand by.", 2, {"type": "integer", "minimum": 1} | alone),
+        share=switch("Every replica serves a part of the objects, and none stands by.", limits=no_lease),
         namespaces=Setting(
             "The namespaces to serve, which must exist. The operator gets rights in those alone.",
             [],
@@ -116,7 +117,7 @@ def settings_for(election: ElectionKind) -> Setting:
             interval=words("Empty for that of your Prometheus.", "([0-9]+(ms|s|m|h))*", "a time, as in 30s"),
         ),
         alerts=_group(
-            "A PrometheusRule that fires when nobody leads, or a replica cannot reach the lock.",
+            "A PrometheusRule that fires when objects are not served, or a replica cannot reach the lock.",
             enabled=switch(""),
             labels=Setting("Those by which your Prometheus selects it.", {}, _MAP),
         ),
@@ -135,6 +136,10 @@ def settings_for(election: ElectionKind) -> Setting:
             ),
         ),
     )
+    unfenced = {"enum": [False], "description": "false with share, as the fence lets only one replica write"}
+    settings.schema["if"] = {"properties": {"share": {"enum": [True]}}}
+    settings.schema["then"] = {"properties": {"fence": {"properties": {"enabled": unfenced}}}}
+    return settings
 
 
 def overlaid(values: Json, more: Json) -> Json:

@@ -153,6 +153,7 @@ def _container(declared: Declarations, placement: Placement, workload: Workload,
         f"--election={placement.election}",
         f"--grace={workload.grace:g}s",
         *when(placement.is_namespaced, [text("--namespace=", served)]),
+        *when(placement.shares, ["--share"]),
         *workload.more_flags,
         *when(placement.lock_name, [text("--lock-name=", placement.lock_name)]),
     ]
