@@ -1,6 +1,7 @@
 """A model of the API server, with just what the workload needs. tests/simulation holds it to the real one."""
 
 import itertools
+import re
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -300,6 +301,7 @@ class ApiServer:
             or call.query.keys() - (_WRITE_OPTIONS if call.is_write else _READ_OPTIONS)
             or (call.subresource and (call.plural, call.subresource) != (self._custom, "status"))
             or not call.query.get("fieldSelector", "metadata.name=").startswith("metadata.name=")
+            or not re.fullmatch(r"[\w./-]+=[\w.-]+", call.query.get("labelSelector", "a=b"))
         ):
             raise NotModelled(f"{call.method} {call.path} with {call.query}")
 

@@ -13,7 +13,8 @@ from rattler import Gateway, VirtualPackage, install, solve
 
 async def main(version: str, folder: Path) -> None:
     downloads = folder / "downloads"
-    specs = [f"python {version}.*", "python-gil", "pip"]  # the free-threaded build is slower on one thread
+    # Not the free-threaded build, which is slower on one thread.
+    specs = [f"python {version}.* *_cp{version.replace('.', '')}", "pip"]
     gateway = Gateway(cache_dir=downloads / "index")
     records = await solve(["conda-forge"], specs, gateway=gateway, virtual_packages=VirtualPackage.detect())
     await install(records, folder / "prefix", cache_dir=downloads / "packages", show_progress=False)

@@ -15,7 +15,7 @@ from tests.harness.proxy import kubeconfig_for, refusal
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(transport, "jittered", lambda pause: pause / 100)
+    monkeypatch.setattr(transport, "jittered", lambda pause, rng: pause / 100)
 
 
 def generated():

@@ -312,7 +312,7 @@ KEY = Key("default", "a")
     [
         lambda api: api.get(Kind("", "v1", "Secret", "secrets"), KEY),
         lambda api: api.get(CRATE, KEY, "scale"),
-        lambda api: listed(api, Collection(CRATE, labels=Selector.parse("a=b"))),
+        lambda api: listed(api, Collection(CRATE, labels=Selector.parse("a!=b"))),
         lambda api: api.patch(CRATE, KEY, [], content_type=JSON_PATCH),
         lambda api: api.apply(CRATE, KEY, manifest(CRATE, "a")),
         lambda api: api.apply(

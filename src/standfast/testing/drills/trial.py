@@ -71,6 +71,7 @@ class Trial:
         self._old: Replica | None = None
         self._seen: dict[str, Json] = {}
         self._last_exit = ""
+        self._writes_seen = 0
         if setup.webhooks:
             setup.webhooks.ports = lambda: [each.webhook_port for each in reversed(self.replicas)]
 
@@ -306,7 +307,7 @@ class Trial:
         began, state = clock.now(), await self.state()
         self.changed_at = clock.now()
         while clock.now() < self.changed_at + self.setup.quiet:
-            await asyncio.sleep(0.1)
+            await self._next_look()
             last, state = state, await self.state()
             if changes := Expectation.learned_from(last, last).differences(state):
                 self.changed_at = clock.now()
@@ -329,7 +330,7 @@ class Trial:
                 break
             if not since and now >= began + self.setup.inputs.timeout:
                 raise self.failure(differences)
-            await asyncio.sleep(0.1)
+            await self._next_look()
         if self.rotation != "any":
             only_secrets = self.rotation == "secrets"
             if rotated := expected.rotations(self.history, only_secrets=only_secrets):
@@ -337,6 +338,15 @@ class Trial:
         if wanted is None:
             await self.check_assertion()
         return since - began
+
+    async def _next_look(self) -> None:
+        """Soon after a write of the operator's. Otherwise seldom, since looking is most of a drill's cost."""
+        for _ in range(5):
+            await asyncio.sleep(0.1)
+            writes = sum(bool(each.answer) for one in self.replicas for each in one.proxy.exchanges)
+            if writes != self._writes_seen:
+                self._writes_seen = writes
+                return
 
     def failure(self, differences: Sequence[str]) -> Failed:
         return Failed(
