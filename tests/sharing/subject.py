@@ -36,6 +36,11 @@ async def told(name):
         await asyncio.sleep(0.02)
 
 
+def block():
+    while not (FOLDER / "go").exists():
+        time.sleep(0.02)
+
+
 async def write_later(name, ctx):
     await told("write")
     try:
@@ -52,6 +57,8 @@ async def serve(widget, ctx):
     with noted(name, ctx):
         if script == "hold":
             await told("go")
+        elif script == "block":
+            await ctx.blocking(block)
         elif script == "leak":
             stray.add(asyncio.create_task(write_later(name, ctx)))
         elif script == "list":

@@ -1,14 +1,21 @@
 """How buckets are divided, and when one may leave a member."""
 
+import json
 from random import Random
 
 import pytest
 
+from standfast.cache.entry import Owner
 from standfast.client.address import Key
+from standfast.kinds.base.resource import kind_of
+from standfast.leadership.lease.record import ASSIGNMENT_ANNOTATION, Record
 from standfast.leadership.sharing.assigning import Heard, reassigned
 from standfast.leadership.sharing.buckets import COUNT, TASKS, bucket_of
-from standfast.leadership.sharing.records import Part, Report, merged
-from standfast.leadership.sharing.wakes import new_wakes
+from standfast.leadership.sharing.records import Part, Report, assignment_in, merged
+from standfast.leadership.sharing.wakes import Outbox, new_wakes
+from standfast.reconcile.cached_part import kept_part
+from standfast.reconcile.declaration import Declaration
+from tests.harness.widgets import GROUP, ClusterWidget, Widget
 
 ALL = frozenset(range(COUNT))
 
@@ -89,3 +96,38 @@ def test_each_wake_is_taken_once_and_a_gap_is_noticed():
     assert new_wakes(first, Report(2, woken=2)) == ()
     assert new_wakes(first, Report(2, woken=3, wakes=(two, three))) == (three,)
     assert new_wakes(first, Report(3, woken=4, wakes=(three,))) is None
+
+
+def test_no_wake_is_pushed_out_before_it_was_stored():
+    outbox, last, taken = Outbox(keep=4), None, []
+    for number in [*range(600), *range(600)]:
+        outbox.add(("pods", "default", str(number)))
+    for is_stored in (False, True, True, False, True):
+        woken, wakes = outbox.for_report(now=0)
+        if is_stored:
+            outbox.stored(report := Report(1, woken=woken, wakes=wakes))
+            taken += new_wakes(last, report)
+            last = report
+    assert [name for _, _, name in taken] == list(map(str, range(600)))
+
+
+def test_an_assignment_that_gives_one_bucket_to_two_counts_for_none():
+    def read(buckets):
+        members = {
+            "a": {"beat": 1, "seconds": 15, "serves": [1]},
+            "b": {"beat": 1, "seconds": 15, "gives": buckets},
+        }
+        notes = {ASSIGNMENT_ANNOTATION: json.dumps({"holder": "a", "members": members})}
+        metadata = {"uid": "u", "resourceVersion": "1", "annotations": notes}
+        return assignment_in(Record.parse({"metadata": metadata, "spec": {"holderIdentity": "a"}}))
+
+    assert read([2]).owner_of(2) == "b"
+    assert read([1]) is read([65]) is None
+
+
+def test_a_primary_is_also_kept_by_the_replica_of_the_primary_that_controls_it():
+    parent, child = Key("", "web"), Key("default", "web")
+    declared = [Declaration(ClusterWidget), Declaration(Widget)]
+    keeps = kept_part(kind_of(Widget), declared, frozenset({bucket_of(parent)}))
+    assert keeps(child, Owner(f"{GROUP}/v1", "ClusterWidget", "web"))
+    assert not keeps(child, None)

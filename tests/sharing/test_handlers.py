@@ -57,20 +57,15 @@ async def test_no_read_gives_a_partial_view(pair, fleet, client):
     assert len(a.logged("are cached from now on")) == 2
 
 
-@pytest.mark.parametrize("calls", [1, 1000])
-async def test_a_wake_reaches_the_replica_that_serves_the_object(pair, fleet, namespace, calls):
-    """Of a thousand calls, the first no longer fits in a report."""
+async def test_a_wake_reaches_just_its_object_on_the_replica_that_serves_it(pair, fleet, namespace):
+    """A thousand calls take several reports."""
     _, _, others = pair
     before = len(fleet.journal("b", "begin"))
-    wakes = [[namespace, others[0]], *([namespace, f"absent{number}"] for number in range(1, calls))]
-    (fleet.folder / "list").write_text(json.dumps(wakes))
+    names = [others[0], *(f"absent{number}" for number in range(1000)), others[1]]
+    (fleet.folder / "list").write_text(json.dumps([[namespace, name] for name in names]))
     (fleet.folder / "list").rename(fleet.folder / "wake")
-
-    def woken():
-        return {each["name"] for each in fleet.journal("b", "begin")[before:]}
-
-    await eventually(lambda: others[0] in woken())
-    assert calls > 1 or woken() == {others[0]}
+    await fleet.notes("b", "begin", count=before + 2)
+    assert [each["name"] for each in fleet.journal("b", "begin")[before:]] == others[:2]
 
 
 async def test_why_and_locks_know_who_serves_what(pair, fleet, namespace):

@@ -69,12 +69,12 @@ async def test_replicas_divide_the_objects_and_hand_them_on_with_no_write(fleet,
 
 
 async def test_a_bucket_waits_for_its_pass_and_then_shuts_out_what_that_left_behind(fleet, client, namespace):
-    a = start(fleet, "a")
+    a = start(fleet, "a", "--grace=1s")
     await divided(fleet, "a")
     moving = names_of(type("Part", (), {"serves": range(32, 64)}), namespace, map("w{}".format, range(200)))
     await create_all(client, moving[:1], script="leak")
     await settled(client, moving[0])
-    await create_all(client, moving[1:2], script="hold")
+    await create_all(client, moving[1:2], script="block")
     await eventually(lambda: any(each["name"] == moving[1] for each in fleet.journal("a", "begin")))
 
     start(fleet, "b")
@@ -84,6 +84,9 @@ async def test_a_bucket_waits_for_its_pass_and_then_shuts_out_what_that_left_beh
         return "b" in found and (len(found["a"].gives), len(found["b"].serves)) == (1, 31)
 
     await eventually(all_but_one_have_moved, pause=0.05)
+    await a.logs("A bucket cannot move")
+    assert await metric(a, "standfast_buckets_served") == {"widgets": 32}
+    assert len((await parts(fleet))["a"].gives) == 1
     fleet.go()
     await divided(fleet, "a", "b")
     (fleet.folder / "write").touch()
@@ -225,3 +228,13 @@ async def test_with_no_right_to_its_own_lease_it_says_so_and_serves_alone(fleet,
     await stop(a)
     assert not await fleet.holder()
     assert (await client.get(ConfigMap, "one")).metadata.owner_references[0].kind == Widget.__name__
+
+
+async def test_one_that_has_never_reached_the_lock_stops_cleanly(fleet, client, proxy):
+    async def no_leases(request, forward):
+        return refusal(403, "Forbidden") if "/leases" in request.path else await forward()
+
+    proxy.on_request = no_leases
+    a = start(fleet, "a", kubeconfig=proxy.kubeconfig)
+    await a.logs("Retrying")
+    await stop(a)

@@ -31,7 +31,7 @@ class Stop:
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self._event = asyncio.Event()
-        self._whole = self
+        self.whole = self
 
     def part(self) -> "Stop":
         """For work that may be stopped before the rest. Its grace period never ends later than theirs."""
@@ -50,7 +50,7 @@ class Stop:
 
     def request(self, *, at_once: bool = False) -> None:
         self.cancel_at = min(
-            self.cancel_at, self._whole.cancel_at, self._now() + (0.0 if at_once else self._grace)
+            self.cancel_at, self.whole.cancel_at, self._now() + (0.0 if at_once else self._grace)
         )
         self.exit_at = self.give_up_at + 1.0 if self.exit_at == math.inf else self.exit_at
         with contextlib.suppress(RuntimeError):  # the loop is closed, so nobody waits
@@ -62,9 +62,7 @@ class Stop:
 
     def fatal(self, reason: str) -> None:
         """Going on is not safe. This ends the process, unless its host has chosen another `on_fatal`."""
-        if self._whole is not self:
-            self._whole.fatal(reason)
-        elif not self.fatal_fault:
+        if not self.fatal_fault:
             self.fatal_fault = reason
             self.abandon_lock()
             self.request(at_once=True)

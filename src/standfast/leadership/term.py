@@ -6,6 +6,7 @@ Cancelling `asyncio.to_thread` abandons its thread, which works on. So each is c
 import asyncio
 import contextlib
 import functools
+import logging
 import math
 import weakref
 from collections.abc import Callable, Coroutine
@@ -18,6 +19,8 @@ from standfast.leadership.lock import Grant
 from standfast.leadership.stop import Stop
 from standfast.support.clock import Clock
 from standfast.support.waiting import Notifier, first_of, uninterrupted
+
+log = logging.getLogger("standfast.leadership")
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -124,11 +127,19 @@ class Term:
     ) -> None:
         """Work that has not ended by the stop's deadline is fatal. The election keeps that of a loss."""
 
+        async def is_overdue(stop: Stop) -> None:
+            await stop.wait()
+            await asyncio.sleep(max(stop.give_up_at - self._clock.now(), 0.01))
+
         async def give_up() -> None:
-            await self._stop.wait()
-            await asyncio.sleep(max(self._stop.give_up_at - self._clock.now(), 0.01))
+            whole = self._stop.whole
+            if self._stop is not whole:  # an exit would only take the trouble to the next replica, and back
+                await first_of(is_overdue(self._stop), whole.wait())
+                if not whole.is_requested:
+                    log.error("A bucket cannot move, and none of its objects is served: %s", what())
+            await is_overdue(whole)
             self.has_stray_work = True
-            self._stop.fatal(f"Exiting, and leaving the lock to expire: {what()}")
+            whole.fatal(f"Exiting, and leaving the lock to expire: {what()}")
 
         await first_of(ended(), give_up())
 

@@ -185,7 +185,7 @@ class Replica:
         identity, leads = self._settings.lock.identity, self.is_leading
         answer = Answer(self._declared.name, identity, leads, identity if leads else self.election.holder)
         if self.sharing and self.sharing.served:
-            return replace(answer, buckets=len(self.sharing.served)), self.sharing.controllers
+            return replace(answer, buckets=self.sharing.served), self.sharing.controllers
         return answer, self.tenure.controllers if self.tenure and leads else None
 
     def _mark_stopped(self) -> None:

@@ -5,17 +5,18 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import math
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from standfast.cache.informer import Keeps
+from standfast.cache.informer import Informer, Keeps
 from standfast.cache.view import View
 from standfast.client.address import Key
 from standfast.client.environment import Environment
-from standfast.client.errors import Unavailable
+from standfast.client.errors import ApiError, Unavailable
 from standfast.client.follow import list_pages
 from standfast.kinds.base.kind import Kind
 from standfast.leadership.settings import LockSettings
@@ -33,6 +34,8 @@ from standfast.support.waiting import Notifier, first_of, running
 log = logging.getLogger("standfast")
 
 _TIME_FOR_A_PAGE = 10.0
+_BETWEEN_WAKING_ALL = 60.0
+_AFTER_A_FAILED_LOAD = 10.0
 
 
 class Sharing(Collector):
@@ -48,12 +51,17 @@ class Sharing(Collector):
         self._environment = environment
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._needed: Buckets = frozenset()
-        self.served: set[int] = set()
+        self._all_woken_at = -math.inf
         self._new_turns: list[Sequence[Turn]] = []
         self._whole: set[str] = set()  # the resources of which handlers have read others' objects
+        self._load_failure = (-math.inf, "")  # until when it stands
         self._changed = Notifier()
         cluster.cache.keep_only(functools.partial(self._kept_part, frozenset()))
         cluster.load_whole = self._load_whole
+
+    @property
+    def served(self) -> int:
+        return len(self.controllers.buckets - {TASKS})
 
     async def run(self, lead: Callable[[Tenure, Callable[[], Awaitable[None]]], Awaitable[None]]) -> None:
         """Returns after a stop. `lead` runs the tenure of the tasks, which begins with the given check."""
@@ -80,13 +88,18 @@ class Sharing(Collector):
         self._changed.notify()
 
     def wake(self, wakes: Sequence[Wake] | None) -> None:
+        now, after = self._loop.time(), 0.0
+        if wakes is None:  # those passes may well wake more, so not too often
+            if self._all_woken_at <= now:
+                self._all_woken_at = max(now, self._all_woken_at + _BETWEEN_WAKING_ALL)
+            after = self._all_woken_at - now
         for kind, controller in self.controllers.items():
             if wakes is None:
                 keys = [key for key, _ in controller.primaries.items()]
             else:
                 keys = [Key(namespace, name) for of, namespace, name in wakes if of == kind.resource]
             for key in filter(self.controllers.tenure_of, keys):
-                controller.wake(key)
+                controller.wake(key, after)
 
     def _pass_on(self, kind: Kind, key: Key) -> None:
         if (
@@ -118,7 +131,7 @@ class Sharing(Collector):
 
         async def catch_up() -> None:
             buckets = {each.bucket for each in turns} - {TASKS}
-            await self._changed.until(lambda: buckets <= self.cached)
+            await self._changed.until(lambda: buckets & self._needed <= self.cached)
             await self._cluster.cache.catch_up(merged(each.after for each in turns))
             if buckets:
                 term = turns[0].term.token
@@ -135,11 +148,10 @@ class Sharing(Collector):
                 if turn.bucket == TASKS:
                     await self._lead(tenure, caught_up)
                 else:
-                    await tenure.run(caught_up, on_start=lambda: self.served.add(turn.bucket))
+                    await tenure.run(caught_up)
             if tenure.has_caught_up:
                 turn.knew = self._cluster.cache.versions()
         finally:
-            self.served.discard(turn.bucket)
             self.membership.poke()
 
     # The cache
@@ -169,25 +181,38 @@ class Sharing(Collector):
                 self._load_whole(view)
 
             return asyncio.run_coroutine_threadsafe(on_loop(), self._loop).result(STUCK_AFTER)
+        informers = [each for each in self._cluster.cache.informers_of(view.kind) if each.store.stubs]
         name, now = view.kind.name, self._environment.clock.now
-        log.warning(
-            "A handler reads a %s of another replica, so all of them are cached from now on. "
-            "Add reads=[%s] to have them loaded at the start.",
-            *(name, name),
-        )
-        self._whole.add(view.kind.resource)
-        api, give_up = self._environment.connect(), now() + STUCK_AFTER * 3 / 4
+        if view.kind.resource not in self._whole:
+            self._whole.add(view.kind.resource)
+            advice = f"Add reads=[{name}] to have them loaded at the start."
+            log.warning(
+                "A handler reads another replica's %s, so all are cached from now on. %s", name, advice
+            )
+        if informers and now() < self._load_failure[0]:  # or pass after pass would hold up the loop
+            raise Unavailable(self._load_failure[1])
+        try:
+            self._list_now(view.kind, informers)
+        except ApiError as error:
+            self._load_failure = (now() + _AFTER_A_FAILED_LOAD, str(error))
+            raise
+        return None
+
+    def _list_now(self, kind: Kind, informers: Sequence[Informer]) -> None:
+        for informer in self._cluster.cache.informers_of(kind):
+            informer.keep_only(None)
+        api, now = self._environment.connect(), self._environment.clock.now
         api = dataclasses.replace(api, attempts=1, timeout=_TIME_FOR_A_PAGE, checks_collections=False)
+        give_up = now() + STUCK_AFTER * 3 / 4
         with self._environment.side_loop("list") as side, contextlib.ExitStack() as stack:
             stack.callback(lambda: side.call(api.transport.close()))
-            for informer in self._cluster.cache.informers_of(view.kind):
-                informer.keep_only(None)
-                filling, updates = informer.filling(), list_pages(api, informer.scope.collection)
-                while filling.stubs and (update := side.call(anext(updates, None))):
+            for informer in informers:
+                filling = informer.filling()
+                updates = list_pages(api, informer.scope.collection)
+                while update := side.call(anext(updates, None)):
                     filling.take(update)
                     if now() > give_up:
-                        raise Unavailable(f"Cannot load every {name} in time. Add reads=[{name}].")
-        return None
+                        raise Unavailable(f"Cannot load every {kind.name} in time. Add reads=[{kind.name}].")
 
     def collect(self) -> Iterator[Metric]:
         """Not while a replica that does not share holds the lock."""
@@ -196,7 +221,7 @@ class Sharing(Collector):
             served = GaugeMetricFamily(
                 "standfast_buckets_served", f"By this replica, of {COUNT} in all.", labels=["name"]
             )
-            served.add_metric([self._settings.name], len(self.served))
+            served.add_metric([self._settings.name], self.served)
             yield served
         cached = GaugeMetricFamily("standfast_objects_cached", "Not counting stubs.", labels=["kind"])
         for kind, count in self._cluster.cache.counts().items():

@@ -28,7 +28,7 @@ def kept_part(kind: Kind, declarations: Collection[Declaration], buckets: Bucket
     if is_among([kind_of(cls) for cls in read]):
         return None
     is_primary = is_among([each.kind for each in declarations])
-    owners = [each.kind for each in declarations if is_among([kind_of(cls) for cls in each.owns])]
+    owners = [each.kind for each in declarations]  # `ctx.children` also works without `owns`
 
     def keeps(key: Key, controller: Owner | None) -> bool:
         if is_primary and bucket_of(key) in buckets:

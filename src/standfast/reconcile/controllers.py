@@ -39,6 +39,13 @@ class Controllers(dict[Kind, Controller]):
     def tenure_of(self, key: Key) -> Tenure | None:
         return self._tenures.get(None) or self._tenures.get(bucket_of(key))
 
+    @property
+    def buckets(self) -> set[int]:
+        """Those for which work may begin. Any thread may ask."""
+        return {
+            bucket for bucket, each in self._tenures.copy().items() if each.is_started and bucket is not None
+        }
+
     def wake(self, kind: Kind, key: Key) -> None:
         if self.tenure_of(key):
             self[kind].wake(key)

@@ -76,7 +76,7 @@ class Tenure:
         caught_up: Callable[[], Awaitable[None]],
         jobs: Sequence[Job] = (),
         *,
-        on_start: Callable[[], None],
+        on_start: Callable[[], None] = lambda: None,
     ) -> None:
         """Starts work once `caught_up` returns. Returns after a stop or a loss, once all of it has ended."""
         with self.controllers.serving(self):

@@ -14,7 +14,7 @@ from standfast.client.follow import follow
 from standfast.kinds.base.wire import Json, parse
 from standfast.leadership.lease.record import ASSIGNMENT_ANNOTATION, LEASE, Purpose, Record, lease_for
 from standfast.leadership.lease.rules import Read, Wait
-from standfast.leadership.lock import Timing
+from standfast.leadership.lock import LONGEST_LEASE, Timing
 from standfast.leadership.pods import POD, HolderPod
 from standfast.leadership.settings import Place
 from standfast.leadership.sharing import records
@@ -121,8 +121,8 @@ class Leases:
 
     # Our own Lease
 
-    async def send(self, report: Report) -> None:
-        """With no precondition: a report that lands late is told by its beat."""
+    async def send(self, report: Report) -> bool:
+        """Whether it was stored. It has no precondition: a report that lands late is told by its beat."""
         if self._pod_to_look_up:
             await self._look_up_own_pod(self._pod_to_look_up)
         pod, wall = self._holder_pod, self._api.clock.wall_time()
@@ -146,15 +146,14 @@ class Leases:
             ]
         serves, sent_at = self._member.serves, self._now()
         try:
-            answer = await uninterrupted(self._api.apply(LEASE, self._own, lease))
+            answer = await self._api.apply(LEASE, self._own, lease)
         except ApiError as error:
             self._failed("report", error)
-        else:
-            self._member.accept(
-                Acceptance(serves, int(parse(answer)["metadata"]["resourceVersion"]), sent_at)
-            )
-            self._problems.pop("report", None)
-            self._news.notify()
+            return False
+        self._member.accept(Acceptance(serves, int(parse(answer)["metadata"]["resourceVersion"]), sent_at))
+        self._problems.pop("report", None)
+        self._news.notify()
+        return True
 
     async def let_expire(self) -> None:
         """Asks the others to wait our Lease out, even if they see this process end."""
@@ -191,7 +190,7 @@ class Leases:
             return
         last = heard.report if (heard := self._member.heard.get(lease.holder)) else None
         if last is None or report.beat > last.beat:
-            seconds = lease.duration or math.ceil(self._timing.lease_duration)
+            seconds = min(lease.duration, LONGEST_LEASE) or math.ceil(self._timing.lease_duration)
             self._member.hear(lease.holder, report.beat, seconds, self._now(), report)
             if (wakes := new_wakes(last, report)) != ():
                 self._on_wakes(wakes)

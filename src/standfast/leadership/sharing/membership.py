@@ -98,7 +98,7 @@ class Membership:
         self._on_side(self._news.notify)
 
     def pass_on(self, wake: Wake) -> None:
-        self._on_side(lambda: self._outbox.add(wake, self._clock.now()))
+        self._on_side(lambda: self._outbox.add(wake))
         self.poke()
 
     def _on_side(self, call: Callable[[], object]) -> None:
@@ -172,13 +172,16 @@ class Membership:
                 await self._news.next(step.until - now)
             else:
                 self._news.notify()
-                await self._leases.send(step)
+                if await uninterrupted(
+                    self._leases.send(step)
+                ):  # or it could land after the Lease is removed
+                    self._outbox.stored(step)
 
     def _report(self, part: Part, now: float) -> Report:
         holds = part.gives & self.turns.holds | (frozenset() if self._state == "left" else part.serves)
         cached = (self._worker.cached | {TASKS}) & (part.owns | part.awaits)
-        knew, outbox = self.turns.knew(part.owns - holds), self._outbox
-        return Report(0, part.since, self._state, cached, holds, knew, outbox.count, outbox.recent(now))
+        knew = self.turns.knew(part.owns - holds)
+        return Report(0, part.since, self._state, cached, holds, knew, *self._outbox.for_report(now))
 
     async def __aexit__(self, *exception: object) -> None:
         """Raises if the others have not heard, or a write may still land."""
@@ -188,7 +191,8 @@ class Membership:
 
     async def _leave(self) -> None:
         try:
-            if self._running and not (self._stop.fatal_fault or self.turns.working):
+            has_work = any(each.term.has_begun for each in self.turns.working)
+            if self._running and not (self._stop.fatal_fault or has_work):
                 await self._side.start(self._resign())
         finally:
             try:
@@ -197,7 +201,12 @@ class Membership:
                 self._side.__exit__()
 
     async def _resign(self) -> None:
+        for unused in self.turns.working:  # after a failure
+            unused.term.fence.close()
+            unused.term.is_working = False
         self._follow()
+        if not self.member.report.beat:  # so nobody knows of it
+            return
         part = self.member.part
         for turn in (each for each in self.turns.latest.values() if part and each.bucket in part.owns):
             if not await turn.term.settled(self._stop):
@@ -208,7 +217,8 @@ class Membership:
                 )
         self._state = "left"
         self._news.notify()
-        if not await self._news.until(lambda: self.member.is_out, 2 * self._timing.request_timeout):
+        is_out = await self._news.until(lambda: self.member.is_out, 2 * self._timing.request_timeout)
+        if not is_out and self.member.part:
             raise StandfastError(
                 f"Its buckets were not released, and will expire. {self.problem or ''}".strip()
             )

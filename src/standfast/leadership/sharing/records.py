@@ -49,6 +49,11 @@ class Assignment(msgspec.Struct, frozen=True):
     holder: str  # a successor that does not share leaves this note in place
     members: dict[str, Part]
 
+    def __post_init__(self) -> None:
+        owned = [bucket for part in self.members.values() for bucket in part.owns]
+        if len(owned) != len(set(owned)):
+            raise ValueError("a bucket has two owners")
+
     def owner_of(self, bucket: int) -> str:
         return next((name for name, part in self.members.items() if bucket in part.owns), "")
 

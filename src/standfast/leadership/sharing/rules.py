@@ -180,6 +180,8 @@ class Member:
             self._changed_at, self._free_at = now, now + (lock.duration or self._timing.lease_duration)
         for name, part in self.assignment.members.items() if self.assignment else ():
             self.hear(name, part.beat, part.seconds, now)
+        if (own := self.part) and own.beat > self.report.beat:  # by hand. It would never be heard again.
+            self.report = replace(self.report, beat=own.beat)
 
     def accept(self, acceptance: Acceptance) -> None:
         self.acceptance = acceptance._replace(buckets=acceptance.buckets & self.serves)

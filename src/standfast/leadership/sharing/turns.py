@@ -1,7 +1,7 @@
 """A member's terms, one for each bucket. They begin and end as its part in the assignment says."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from standfast.leadership.fence import Fence
 from standfast.leadership.lock import Grant, Timing
@@ -20,12 +20,18 @@ class Turn:
     stop: Stop  # of this bucket alone
     began_at: float
     after: Versions  # what its last owner knew
-    knew: Versions | None = None  # the same for the next, once the work has ended
+    knew: Versions = field(default_factory=dict)  # the same for the next, once the work has ended
+    is_outdated: bool = False  # others may have worked on the bucket since
     exit_at: float = math.inf  # after a loss, if the work still runs
 
     @property
     def is_held(self) -> bool:
         return self.term.is_working or not self.term.fence.is_settled
+
+    @property
+    def word(self) -> Versions:
+        """A write that got no answer may be in no cache yet."""
+        return {} if self.is_outdated or self.term.fence.doubt_until else self.knew
 
 
 class Turns:
@@ -48,11 +54,7 @@ class Turns:
         return frozenset(bucket for bucket, turn in self.latest.items() if turn.is_held)
 
     def knew(self, drained: Buckets) -> Versions:
-        turns = map(self.latest.get, drained)
-        # A write that got no answer may be in no cache yet.
-        return merged(
-            (each.knew if each and not each.term.fence.doubt_until else None) or {} for each in turns
-        )
+        return merged(each.word if each else {} for each in map(self.latest.get, drained))
 
     def keep(self, part: Part | None, deadline: float, *, may_be_taken: bool) -> list[Turn]:
         """Extends the fences, and recalls what is to be given. Returns the turns that are lost just now."""
@@ -72,7 +74,7 @@ class Turns:
                 turn.exit_at = max(term.stop_by, now + TIME_TO_CANCEL)
                 lost.append(turn)
         for bucket in (self._owned - owns) & self.latest.keys():
-            self.latest[bucket].knew = None  # others work on it next
+            self.latest[bucket].is_outdated = True
         self._after |= dict.fromkeys(owns - self._owned, part.after if part else {})
         self._owned = owns
         return lost
