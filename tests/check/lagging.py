@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from pathlib import Path
 
 from standfast import Client
 from standfast.client import ApiError
@@ -13,6 +14,7 @@ from standfast.kinds.core_v1 import ConfigMap
 from tests.harness.widgets import GROUP, Widget
 
 PATH = f"/apis/{GROUP}/v1/widgets"
+DEFECT = Path(os.environ["DEFECT_FILE"]).read_text()
 
 
 async def serve(client, name, wanted):
@@ -20,12 +22,13 @@ async def serve(client, name, wanted):
         await client.apply(ConfigMap(metadata=ObjectMeta(name=f"{name}-{each}", labels={"of": name})))
     for child in await client.list(ConfigMap, labels={"of": name}):
         if (part := child.metadata.name.removeprefix(f"{name}-")) not in wanted:
-            is_careful = open(os.environ["DEFECT_FILE"]).read() == ""  # noqa: PTH123, SIM115
+            is_careful = DEFECT != "trusts its view"
             if not (is_careful and part in ((await client.get(Widget, name)).spec.refs or ())):
                 await client.delete(child)
 
 
 async def main():
+    uids = {}
     async with Client() as client:
         while True:
             with contextlib.suppress(ApiError):
@@ -33,7 +36,12 @@ async def main():
                     Request("GET", PATH, "list", 5, {"resourceVersion": "0"})
                 )
                 for each in parse(listed)["items"]:
-                    await serve(client, each["metadata"]["name"], each["spec"].get("refs") or [])
+                    name, uid = each["metadata"]["name"], each["metadata"]["uid"]
+                    if uids.setdefault(name, uid) != uid and DEFECT == "cleans up after namesakes":
+                        for child in await client.list(ConfigMap, labels={"of": name}):
+                            await client.delete(child)
+                    uids[name] = uid
+                    await serve(client, name, each["spec"].get("refs") or [])
             await asyncio.sleep(0.1)
 
 

@@ -2,11 +2,17 @@
 
 import asyncio
 import json
+import os
 import sys
 
 import pytest
 
+from standfast.deploy.crd.definition import crd_for
+from standfast.testing import Drills
+from standfast.testing.plane.flags import unused_port
 from tests.check.small import SAMPLE, TIMING, drilling
+from tests.harness.fleet import ROOT
+from tests.harness.widgets import Widget
 
 WITH_REFS = SAMPLE | {"spec": {"refs": ["a", "b"]}}
 RUN = [sys.executable, "-m", "standfast", "run", "tests.check.everyday", *TIMING]
@@ -65,5 +71,27 @@ async def test_deleting_on_the_word_of_an_older_view_is_found(tmp_path, monkeypa
         tmp_path, monkeypatch, command=command, sample=WITH_REFS, edit=[tmp_path / "edit.json"]
     ) as run:
         careless, careful = await run("stale", "trusts its view"), await run("stale", "")
+        late = await run("stale", "cleans up after namesakes")
     assert (careless.verdict, careless.differences) == ("failed", ["ConfigMap default/one-b: it was deleted"])
     assert careful.verdict == "passed", careful
+    assert (late.verdict, late.differences) == (
+        "failed",
+        [f"ConfigMap default/one-{each}: it was deleted" for each in "ab"],
+    )
+
+
+@pytest.mark.server
+async def test_a_fixed_port_leaves_one_job_and_what_the_server_refuses_is_quoted(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT / 'src'}:{ROOT}")
+    monkeypatch.setenv("DEFECT_FILE", os.devnull)
+    program = f"import socket; held = socket.create_server(('127.0.0.1', {unused_port()}))"
+    command = [sys.executable, "-c", f"{program}; import tests.check.lagging"]
+    given, typo = tmp_path / "given.json", tmp_path / "typo.json"
+    given.write_text(json.dumps({"kind": "List", "items": [crd_for(Widget), WITH_REFS]}))
+    typo.write_text(json.dumps(SAMPLE | {"spec": {"rfes": ["a"]}}))
+    options = {"edit": [typo], "from_command": command, "from_apply": [typo], "quiet": 0.5, "jobs": 2}
+    async with Drills(command, apply=[given], **options) as drills:
+        assert (drills.jobs, "one at a time" in drills.baseline) == (1, True)
+        edit, upgrade = await asyncio.gather(drills.run("edit"), drills.run("upgrade"))
+    assert (edit.verdict, "spec.rfes" in edit.detail) == ("not applicable", True), edit
+    assert (upgrade.verdict, "spec.rfes" in upgrade.detail) == ("failed", True), upgrade

@@ -1,10 +1,15 @@
 """The rules by which the drills make edits and judge states."""
 
 import base64
+from types import SimpleNamespace
 
+from standfast.support.redaction import note_secret
+from standfast.testing import Exchange
 from standfast.testing.drills.edits import derived
 from standfast.testing.drills.end_state import Expectation, Run
 from standfast.testing.drills.garbage import collectable, finishable
+from standfast.testing.drills.life_cycle import _shows_refusal
+from standfast.testing.drills.trial import refusals_in
 
 
 def test_edits_follow_the_schema_and_each_way_gets_its_turn():
@@ -105,3 +110,55 @@ def test_garbage_is_what_a_cluster_would_remove():
     ]
     seen = {each["metadata"]["uid"]: each for each in [*alive, obj("dead")]}
     assert (names(collectable(alive, seen)), names(finishable(alive))) == (["lost", "inside"], ["claim"])
+
+
+def test_what_is_granted_at_another_time_is_not_named_as_a_refusal():
+    def asked(verb, resource, name, status):
+        return Exchange(0.0, verb, "", resource=resource, namespace="shop", name=name, status=status)
+
+    exchanges = [
+        *(asked("update", "leases", "lock", status) for status in (403, 200)),
+        *(asked("create", "events", "", 403), asked("create", "events", "one.1", 201)),
+        *(asked("get", "secrets", "own", 200), asked("get", "secrets", "other", 403)),
+        *(asked("list", "pods", "", status) for status in (403, 0, 500)),
+    ]
+    assert refusals_in(exchanges) == ["get secrets in namespace shop", "list pods in namespace shop"]
+
+
+def test_an_edit_is_openly_refused_only_by_a_complaint_that_is_new():
+    def widget(reason):
+        ready = {"type": "Ready", "status": "True" if reason == "Done" else "False", "reason": reason}
+        return [{"kind": "Widget", "metadata": {"name": "one"}, "status": {"conditions": [ready]}}]
+
+    def is_refused(before, fresh, after, warned_at=()):
+        usual, wanted = (Expectation.learned_from(widget(each), widget(each)) for each in (before, fresh))
+        warning = {"type": "Warning", "reason": "Deprecated", "message": "Use v2."}
+        events = [Exchange(at, "create", "", resource="events", answer=warning) for at in warned_at]
+        trial = SimpleNamespace(setup=SimpleNamespace(expected=usual), exchanges=lambda: events)
+        return _shows_refusal(trial, wanted, 5.0, widget(after))
+
+    assert is_refused("Done", "Invalid", "Invalid")
+    assert is_refused("Waiting", "Waiting", "Immutable")
+    assert is_refused("Waiting", "Done", "Waiting")
+    assert not is_refused("Waiting", "Waiting", "Waiting")
+    assert not is_refused("Waiting", "Invalid", "Done")
+    assert is_refused("Done", "Done", "Done", warned_at=[6.0])
+    assert not is_refused("Done", "Done", "Done", warned_at=[1.0, 6.0])
+
+
+def test_a_long_value_is_shown_where_it_differs_and_cut_only_after_its_secret_is_struck():
+    def state(dsn):
+        return [{"kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"dsn": dsn}}]
+
+    note_secret(secret := "a-password-that-straddles-the-cut")
+    (said,) = Expectation.learned_from(state("a"), state("a")).differences(state("x" * 60 + secret))
+    assert said.endswith("x[redacted]', not 'a'")
+    long = Expectation.learned_from(state("x" * 200 + "a"), state("x" * 200 + "a"))
+    assert long.differences(state("x" * 200 + "b")) == [
+        f"ConfigMap c: data.dsn is ...{'x' * 30}b', not ...{'x' * 30}a'"
+    ]
+
+
+def test_null_is_as_good_as_absent():
+    empty, null = ([{"kind": "Widget", "metadata": {"name": "one"}, "spec": each}] for each in ({}, None))
+    assert Expectation.learned_from(empty, empty).differences(null) == []

@@ -14,6 +14,7 @@ from standfast.client import CommandFailed, Forbidden, Invalid, NotFound, Unavai
 from standfast.kinds import ObjectMeta
 from standfast.kinds.authentication_v1 import TokenRequest
 from standfast.leadership.fence import Fence, LeadershipLost
+from standfast.testing import FaultProxy
 from standfast.testing.replica import eventually
 from tests.client.scripted_pods import under
 from tests.harness.on_node import shell
@@ -225,3 +226,18 @@ async def test_a_node_out_of_reach_gives_no_argument_away(client, namespace):
     with pytest.raises(Invalid, match="does not have a host"):
         async with client.port_forward("pending", 80):
             pytest.fail("It was opened.")
+
+
+async def test_a_command_in_a_pod_passes_through_the_fault_proxy(on_node, tmp_path):
+    await on_node.start("web", IDLE)
+    async with (
+        FaultProxy(on_node.plane, tmp_path) as proxy,
+        Client(proxy.kubeconfig, namespace=on_node.namespace) as client,
+    ):
+        script = ["sh", "-c", "head -c 5; echo oh >&2; exit 3"]
+        done = await client.exec("web", script, stdin="hello", check=False)
+        assert (done.stdout, done.stderr, done.returncode) == ("hello", "oh\n", 3)
+        proxy.act_as("a-stranger")
+        with pytest.raises(Forbidden):
+            await client.exec("web", ["true"])
+    assert [each.status for each in proxy.exchanges if each.subresource == "exec"] == [101, 403]

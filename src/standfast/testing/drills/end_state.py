@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from standfast.kinds.base.wire import Json
+from standfast.support.redaction import redact
 from standfast.testing.drills.random_values import RandomValues, Texts, text_at
 
 Fields = dict[str, object]
@@ -175,6 +176,8 @@ def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, object]]:
             # Conditions come in whichever order they were first set.
             is_condition = path[-1] == "conditions" and isinstance(item, dict)
             yield from _leaves(item, (*path, str(item.get("type") if is_condition else index)))
+    elif value is None:  # what an apply leaves of an object that has lost its last field
+        return
     elif value != "" or path[-3:-2] != ("conditions",):  # a conversion may leave an empty message out
         yield "\0".join(path), value
 
@@ -187,4 +190,7 @@ def _shown(name: str, path: str, wanted: Counter[str], found: Counter[str]) -> s
     dotted = path.replace("\0", ".")
     if name.startswith("Secret "):
         return f"{dotted} differs"
-    return f"{dotted} is {next(iter(found - wanted))[:80]}, not {next(iter(wanted - found))[:80]}"
+    texts = [redact(next(iter(each))) for each in (found - wanted, wanted - found)]
+    alike = next((at for at, (one, other) in enumerate(zip(*texts, strict=False)) if one != other), 0)
+    there, due = (each[:80] if alike < 70 else f"...{each[alike - 30 :][:80]}" for each in texts)
+    return f"{dotted} is {there}, not {due}"

@@ -50,10 +50,6 @@ class Inputs:
     has_node: bool
 
     @property
-    def serves_webhooks(self) -> bool:
-        return any("{webhook_port}" in word for word in self.command)
-
-    @property
     def namespace(self) -> str:
         """That of the replicas' Pods."""
         return self.account.namespace if self.account else "default"
@@ -66,30 +62,60 @@ class Files(NamedTuple):
     account: Key | None
 
 
-def read_objects(paths: Paths, *, rbac: bool = False, needs_samples: bool = True) -> Files:
+def serves_webhooks(command: Sequence[str]) -> bool:
+    return any("{webhook_port}" in word for word in command)
+
+
+def read_objects(paths: Paths, *, rbac: bool = False, has_webhooks: bool = False) -> Files:
+    """Unless they are the operator's own, webhook configurations are samples like any other."""
     objects = [each for path in paths for each in manifests_in(Path(path))]
+    files = _sorted_out(objects, _account_in(objects) if rbac else None, has_webhooks=has_webhooks or rbac)
+    if not files.samples:
+        raise UsageError(
+            "The files hold nothing for the operator to work on. Add a sample object with --apply."
+        )
+    return files
+
+
+def read_old_version(command: Sequence[str], paths: Paths, new: Files) -> OldVersion:
+    objects = [each for path in paths for each in manifests_in(Path(path))]
+    old = _beside(new, objects)
+    samples = _replaced(new.samples, old.samples, "--from-apply must hold older samples")
+    return OldVersion(command, old.prerequisites, samples, old.webhooks if paths else new.webhooks)
+
+
+def read_edit(path: str | os.PathLike[str], files: Files) -> Edit:
+    edited = _beside(files, manifests_in(Path(path))).samples
+    samples = _replaced(files.samples, edited, f"{path} must hold edited samples")
+    if samples == files.samples:
+        raise UsageError(f"{path} changes no sample. Give --edit the samples as they are after an edit.")
+    return Edit(f"applying {path}", samples)
+
+
+def _beside(given: Files, objects: list[Json]) -> Files:
+    has_webhooks = not any(each["kind"] in _WEBHOOKS for each in given.samples)
+    return _sorted_out(objects, given.account, has_webhooks=has_webhooks)
+
+
+def _sorted_out(objects: list[Json], account: Key | None, *, has_webhooks: bool) -> Files:
     prerequisites = sorted(
         (each for each in objects if each["kind"] in _PREREQUISITES),
         key=lambda each: _PREREQUISITES.index(each["kind"]),
     )
-    samples = [each for each in objects if each["kind"] not in (*_PREREQUISITES, *_WEBHOOKS)]
-    account = _account_in(objects) if rbac else None
-    if account:
-        samples = _without_installation(samples, account)
-    if needs_samples and not samples:
-        raise UsageError(
-            "The files hold nothing for the operator to work on. Add a sample object with --apply."
-        )
-    return Files(prerequisites, samples, [each for each in objects if each["kind"] in _WEBHOOKS], account)
+    webhooks = [each for each in objects if has_webhooks and each["kind"] in _WEBHOOKS]
+    samples = [each for each in objects if each["kind"] not in _PREREQUISITES and each not in webhooks]
+    samples = _without_installation(samples, account) if account else samples
+    return Files(prerequisites, samples, webhooks, account)
 
 
-def read_edit(path: str | os.PathLike[str], samples: list[Json]) -> Edit:
-    edited = {
-        _identity(each): each for each in manifests_in(Path(path)) if each["kind"] not in _PREREQUISITES
-    }
-    if not edited or not edited.keys() <= set(map(_identity, samples)):
-        raise UsageError(f"{path} must hold edited samples, with the same kinds and names as in --apply.")
-    return Edit(f"applying {path}", [edited.get(_identity(each), each) for each in samples])
+def _replaced(samples: list[Json], others: list[Json], rule: str) -> list[Json]:
+    known, given = set(map(_identity, samples)), {_identity(each): each for each in others}
+    for kind, key in given:
+        if (kind, key) not in known:
+            raise UsageError(
+                f"{rule}, with the same kinds and names as in --apply, which has no {kind} {key}."
+            )
+    return [given.get(_identity(each), each) for each in samples]
 
 
 def _identity(manifest: Json) -> tuple[str, Key]:

@@ -20,7 +20,13 @@ from standfast.testing.drills.trial import Trial, Trials
 from standfast.testing.proxy import Forward
 
 _MOST_DERIVED = 6
+_ALARMS = ("Warning", "Error")  # the types of Event; the second is kopf's
+_SHOWN_OLD = "an older view"
 _OLD_VIEW = 2.0  # seconds for which it is all that the operator has, besides twice the quiet time
+
+
+class _NotStored(Exception):
+    """The server has refused an edit."""
 
 
 def edits_of(trials: Trials) -> list[Edit]:
@@ -31,21 +37,20 @@ def edits_of(trials: Trials) -> list[Edit]:
 
 
 async def edit(trials: Trials) -> str:
-    edits, refused = edits_of(trials), []
+    edits, made, refused = edits_of(trials), list[str](), list[str]()
     if not edits:
         raise NotApplicable("The samples have no optional field, number, enum or list. Give --edit FILE.")
-    is_tried_while_down = False
+    is_given = bool(trials.setup.inputs.edits)
     for each in edits:
         try:
-            if await _there_and_back(trials, each, also_while_down=not is_tried_while_down):
-                is_tried_while_down = True
+            if await _there_and_back(trials, each, also_while_down=not made):
+                made.append(each.what)
             else:
                 refused.append(each.what)
+        except _NotStored as error:  # in a file, that may be for a typo
+            refused.append(f"{each.what} ({error})" if is_given else each.what)
         except Failed as failure:
-            raise (Failed if trials.setup.inputs.edits else Doubted)(
-                str(failure), failure.differences
-            ) from None
-    made = [each.what for each in edits if each.what not in refused]
+            raise (Failed if is_given else Doubted)(str(failure), failure.differences) from None
     if not made:
         raise NotApplicable(f"Each edit was openly refused: {'; '.join(refused)}.")
     return f"There and back by {'; '.join(made)}." + (
@@ -54,11 +59,9 @@ async def edit(trials: Trials) -> str:
 
 
 async def _there_and_back(trials: Trials, edit: Edit, *, also_while_down: bool) -> bool:
-    """False if the server or the operator refuses it."""
+    """False if the operator refuses it."""
     try:
         fresh = [await _made_fresh(trials, edit)]
-    except UsageError:
-        return False
     except Failed as failure:
         raise failure.during(f"With samples made fresh after {edit.what}") from None
     # A second run tells what is random. It is spent only where the edit brings objects or fields of its own.
@@ -72,12 +75,9 @@ async def _there_and_back(trials: Trials, edit: Edit, *, also_while_down: bool) 
         trial.rotation, trial.is_collecting = "secrets", True
         for is_down in (False, True) if also_while_down else (False,):
             when = " while it was down" if is_down else ""
-            try:
-                async with trial.down(leader) if is_down else contextlib.nullcontext():
-                    began = clock.now()
-                    await trial.apply_samples(edit.samples, note=f"edits the samples: {edit.what}")
-            except UsageError:
-                return False
+            async with trial.down(leader) if is_down else contextlib.nullcontext():
+                began = clock.now()
+                await _store(trial, edit, f"edits the samples: {edit.what}")
             try:
                 is_refused = functools.partial(_shows_refusal, trial, wanted, began)
                 await trial.converges(wanted, unless=is_refused)
@@ -90,7 +90,7 @@ async def _there_and_back(trials: Trials, edit: Edit, *, also_while_down: bool) 
                 await trial.apply_samples(note="undoes the edit")
                 await trial.converges()
             except UsageError:  # the server has a rule against the way back
-                break
+                return is_taken
             except Failed as failure:
                 raise failure.during(f"After {edit.what} and undoing that") from None
             if not is_taken:
@@ -101,14 +101,24 @@ async def _there_and_back(trials: Trials, edit: Edit, *, also_while_down: bool) 
 async def _made_fresh(trials: Trials, edit: Edit) -> Run:
     async with trials.new() as trial:
         await trial.start_leader()
-        await trial.apply_samples(edit.samples, note=f"applies the samples, after {edit.what}")
+        await _store(trial, edit, f"applies the samples, after {edit.what}")
         return await trial.settles()
 
 
+async def _store(trial: Trial, edit: Edit, note: str) -> None:
+    try:
+        await trial.apply_samples(edit.samples, note)
+    except UsageError as error:
+        raise _NotStored(error.__cause__ or error) from None
+
+
 def _shows_refusal(trial: Trial, wanted: Expectation, since: float, state: list[Json]) -> bool:
-    """By a Warning Event, or a condition that the sample did not have before, or does not get when fresh."""
-    warnings = (each for each in trial.exchanges() if each.resource == "events" and each.at > since)
-    return any((each.answer or {}).get("type") == "Warning" for each in warnings) or any(
+    """By a Warning Event or a condition that is new, or a condition that it does not get when fresh."""
+    first_said: dict[tuple[object, object], float] = {}
+    for each in trial.exchanges():
+        if each.resource == "events" and (event := each.answer) and event.get("type") in _ALARMS:
+            first_said.setdefault((event.get("reason"), event.get("message") or event.get("note")), each.at)
+    return any(at > since for at in first_said.values()) or any(
         other.has_new_complaint(obj) for other in (trial.setup.expected, wanted) for obj in state
     )
 
@@ -130,7 +140,8 @@ async def delete(trials: Trials) -> str:
             leader = await trial.start_converged()
             await kill_at_write(trial, leader, count, functools.partial(delete_samples, trial))
             await _all_gone(trial, f"Killed after write {count} of {writes} of the deletion")
-    return f"Nothing was left, also when it was down, and after each of {len(counts)} kill(s)."
+    kills = f", and after each of {len(counts)} kill(s)" if counts else ""
+    return f"Nothing was left, also when it was down{kills}."
 
 
 async def delete_samples(trial: Trial) -> str:
@@ -232,6 +243,7 @@ async def stale(trials: Trials) -> str:
         for when, version in moments.items():
             before = {each["metadata"]["uid"]: each for each in await trial.state()}
             leader = await _with_old_view(trial, leader, version, when)
+            await trial.settles()  # as it catches up, it hears of deletions that are long past
             after = {
                 each["metadata"]["uid"]
                 for each in await trial.state()
@@ -242,7 +254,8 @@ async def stale(trials: Trials) -> str:
             ]:
                 differences = [f"{each}: it was deleted" for each in lost]
                 raise Failed(f"Shown the samples {when}, it deleted {', '.join(lost)}.", differences)
-            await trial.settles()
+        if not any(each.fault == _SHOWN_OLD for each in trial.exchanges()):
+            raise NotApplicable("None of its lists could be given an older view.")
     return f"It destroyed nothing in {len(moments)} older view(s)."
 
 
@@ -267,7 +280,7 @@ async def _with_old_view(trial: Trial, leader: Replica, version: str, when: str)
         except ApiError:
             return await forward()
         lagging.add(exchange.path)
-        exchange.status, exchange.fault = 200, "an older view"
+        exchange.status, exchange.fault = 200, _SHOWN_OLD
         return web.Response(body=old, content_type="application/json")
 
     trial.note(f"restarts it with a view {when}")

@@ -87,7 +87,7 @@ class Objects:
                 if isinstance(error, Unavailable) and not is_early:
                     raise
                 if not is_early or clock.now() > give_up:
-                    raise UsageError(f"{error} Check the files given to --apply.") from None
+                    raise UsageError(f"{error} Check the files given to --apply.") from error
             await asyncio.sleep(0.2)
 
     async def read(self, address: Address) -> Json | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import aiohttp
 
 from standfast.process import ChildProcess
+from standfast.support.redaction import redact
 from standfast.testing.drills.inputs import Inputs
 from standfast.testing.plane.flags import unused_port
 from standfast.testing.proxy import FaultProxy
@@ -60,7 +61,8 @@ class Replica:
 
     @property
     def log_tail(self) -> str:
-        return self._log.read_text(errors="replace")[-_TAIL_CHARACTERS:].strip()
+        """A secret that was cut in two could no longer be found."""
+        return redact(self._log.read_text(errors="replace"))[-_TAIL_CHARACTERS:].strip()
 
     async def probe(self, path: str) -> int:
         """The status, or 0 where nothing answers."""

@@ -19,14 +19,21 @@ _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif; }
 body { max-width: 70rem; margin: 2rem auto; padding: 0 1rem; }
 summary { cursor: pointer; padding: .4rem 0; } details { border-top: 1px solid #8884; }
-summary b { display: inline-block; min-width: 8.5rem; } code { overflow-wrap: anywhere; }
+summary b { display: inline-block; min-width: 9.5rem; }
+code { overflow-wrap: anywhere; font-size: 13px; }
 .passed { color: #1a8a45; } .failed { color: #d43b30; } .not, .routine { color: #888; }
 .warned { color: #b87a00; } pre { white-space: pre-wrap; overflow-wrap: anywhere; font-size: 13px; }
 .summary th { text-align: left; white-space: nowrap; vertical-align: top; padding: .15rem 1rem .15rem 0; }
-.summary td { font: inherit; padding: .15rem 0; overflow-wrap: anywhere; }
+.summary td { font: inherit; padding: .15rem 0; }
 td { padding: 0 1rem 0 0; font: 13px/1.5 ui-monospace, monospace; vertical-align: top; }
-svg { width: 100%; } svg text { fill: currentColor; font-size: 12px; } svg line { stroke: #8886; }
+td:last-child { overflow-wrap: anywhere; } details td:not(:last-child) { white-space: nowrap; }
+.lanes { overflow-x: auto; } svg { width: 100%; min-width: 45rem; } p[id] { scroll-margin-top: 3.5rem; }
+svg text { fill: currentColor; font-size: 12px; } svg line { stroke: #8886; }
 circle { fill: #3977d4; } circle.routine { fill: #8888; }
+@media (max-width: 45rem) {
+  .summary tr { display: flex; flex-wrap: wrap; margin-bottom: .5rem; } .summary td { width: 100%; }
+  details td { padding-right: .5rem; }
+}
 """
 
 
@@ -106,7 +113,7 @@ def as_html(outcomes: Sequence[Outcome], repeat: Repeat, expected: Collection[st
     report = Report(outcomes, repeat, expected)
     worst_first = sorted(outcomes, key=lambda each: (not report.is_red(each), each.verdict != "warned"))
     rows = "".join(
-        f'<tr><th><a href="#{each.drill}">{each.drill}</a></th><th class="{each.verdict}">'
+        f'<tr><th>{_link_to(each)}</th><th class="{each.verdict}">'
         f"{report.verdict_of(each)}</th><td>{html.escape(each.detail)}</td></tr>"
         for each in worst_first
     )
@@ -117,6 +124,10 @@ def as_html(outcomes: Sequence[Outcome], repeat: Repeat, expected: Collection[st
     return f"{head}{summary}<h2>What happened</h2>{sections}</html>".encode(errors="replace")
 
 
+def _link_to(outcome: Outcome) -> str:
+    return f'<a href="#{outcome.drill}">{outcome.drill}</a>' if outcome.timeline else outcome.drill
+
+
 def _section(report: Report, outcome: Outcome) -> str:
     timeline = [each for each in outcome.timeline if not each.what.startswith("get /")]  # discovery
     blocks = {"The difference in state": "\n".join(outcome.differences), "The end of its log": outcome.log}
@@ -125,9 +136,11 @@ def _section(report: Report, outcome: Outcome) -> str:
     )
     is_open = report.is_red(outcome) or outcome.verdict == "warned"
     return (
-        f'<details id="{outcome.drill}"{" open" if is_open else ""}><summary><b>{outcome.drill}</b>'
+        f"<details{' open' if is_open else ''}><summary><b>{outcome.drill}</b>"
         f'<b class="{outcome.verdict}">{report.verdict_of(outcome)}</b></summary>'
-        f"<p>The promise: {outcome.promise}.<br><code>{html.escape(report.repeat(outcome.drill))}</code></p>"
+        # A browser opens the section only for a link to something inside it.
+        f'<p id="{outcome.drill}">The promise: {outcome.promise}.</p>'
+        f"<p>Repeat it: <code>{html.escape(report.repeat(outcome.drill))}</code></p>"
         f"{shown}{_lanes(timeline)}<table>{''.join(map(_row, timeline))}</table></details>"
     )
 
@@ -180,4 +193,4 @@ def _lanes(timeline: Sequence[TimelineEntry]) -> str:
         f'<text x="80" y="{bottom}">0 s</text><text x="990" y="{bottom}" text-anchor="end">{end:.1f} s</text>'
     )
     picture = f'<svg viewBox="0 0 1000 {bottom + 8}" role="img" aria-label="Requests over time">'
-    return f"{picture}{''.join(shapes)}{axis}</svg>"
+    return f'<div class="lanes">{picture}{"".join(shapes)}{axis}</svg></div>'

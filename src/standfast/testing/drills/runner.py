@@ -11,6 +11,7 @@ from typing import Self, TypeVar, cast
 
 from standfast.client.api import Api
 from standfast.client.config.loading import load_config
+from standfast.client.errors import ApiError
 from standfast.client.http.transport import Transport
 from standfast.process import ScratchFolder
 from standfast.support import clock
@@ -24,12 +25,13 @@ from standfast.testing.drills.inputs import (
     Failed,
     Inputs,
     NotApplicable,
-    OldVersion,
     Outcome,
     Paths,
     Verdict,
     read_edit,
     read_objects,
+    read_old_version,
+    serves_webhooks,
 )
 from standfast.testing.drills.objects import Objects
 from standfast.testing.drills.setup import Evidence, Setup
@@ -118,22 +120,13 @@ class Drills:
         if most_kills < 1 or jobs < 1:
             raise UsageError(f"The number of {'kills' if most_kills < 1 else 'jobs'} must be 1 or more.")
         timeout, quiet = require_seconds("timeout", timeout), require_seconds("quiet", quiet)
-        files, old = read_objects(apply, rbac=rbac), None
+        files, old = read_objects(apply, rbac=rbac, has_webhooks=serves_webhooks(command)), None
         if from_command is not None or from_apply:
             _check_command(
                 from_command, "Give the old version's command, as in --from 'standfast run old.py'."
             )
-            earlier = read_objects(from_apply, needs_samples=False)
-            old = OldVersion(
-                from_command or (),
-                earlier.prerequisites,
-                earlier.samples,
-                earlier.webhooks if from_apply else files.webhooks,
-            )
-        edits = [
-            read_edit(path, files.samples)
-            for path in ([edit] if isinstance(edit, str | os.PathLike) else edit)
-        ]
+            old = read_old_version(from_command or (), from_apply, files)
+        edits = [read_edit(path, files) for path in ([edit] if isinstance(edit, str | os.PathLike) else edit)]
         self._inputs = Inputs(
             *(command, files.prerequisites, files.samples, files.webhooks, probes, seed, timeout, quiet),
             *(most_kills, edits, old, assertion, files.account, node),
@@ -171,11 +164,13 @@ class Drills:
         )
         count = sum(map(len, self._setup.expected.state.values()))
         work = f"makes {self._setup.writes} write(s), and leaves {count} object(s)"
-        is_unserved = self._inputs.webhooks and not self._inputs.serves_webhooks
+        is_unserved = self._inputs.webhooks and not serves_webhooks(self._inputs.command)
         unserved = (
             " Its webhooks are not called, as the command has no {webhook_port}." if is_unserved else ""
         )
-        return f"Without faults it takes {taken}, {work}.{unserved}"
+        is_alone = self.jobs < len(self._planes)
+        alone = " Two runs side by side failed, so the drills run one at a time." if is_alone else ""
+        return f"Without faults it takes {taken}, {work}.{unserved}{alone}"
 
     async def run(self, name: str, *, strict: bool = True) -> Outcome:
         """Unless `strict`, what some sound operators do too gives the verdict "warned"."""
@@ -188,6 +183,8 @@ class Drills:
             return _outcome(name, verdict, str(failure), began, trials.evidence, failure.differences)
         except NotApplicable as reason:
             return _outcome(name, "not applicable", str(reason), began, trials.evidence)
+        except (ApiError, UsageError) as error:  # such as a webhook's refusal; the other verdicts still count
+            return _outcome(name, "failed", f"A step of the drill failed: {error}", began, trials.evidence)
         finally:
             self._idle.put_nowait(trials.setup)
 
@@ -198,7 +195,7 @@ class Drills:
         api = Api.over(Transport(load_config(plane.kubeconfig)), field_manager="standfast-check")
         stack.push_async_callback(api.transport.close)
         objects = Objects(api)
-        if self._inputs.serves_webhooks:
+        if serves_webhooks(self._inputs.command):
             webhooks = await stack.enter_async_context(WebhookService(folder).serving())
             objects.prepare = webhooks.pointed_here
         await objects.install(self._inputs.prerequisites)

@@ -20,11 +20,11 @@ from standfast.client.address import Key
 from standfast.kinds.base.wire import Json
 from standfast.process import ChildProcess, describe_exit
 from standfast.support import clock
-from standfast.support.redaction import note_secret
+from standfast.support.redaction import note_secret, redact
 from standfast.support.waiting import running
 from standfast.testing.drills.end_state import Expectation, Run, summary
 from standfast.testing.drills.garbage import collectable, finishable
-from standfast.testing.drills.inputs import Failed, TimelineEntry
+from standfast.testing.drills.inputs import Failed, TimelineEntry, serves_webhooks
 from standfast.testing.drills.objects import Address, Lock, is_of_a_member, is_work
 from standfast.testing.drills.replica import Replica, own_environment
 from standfast.testing.drills.setup import Evidence, Setup
@@ -34,6 +34,7 @@ _LEAST_TIME_TO_START = 30.0
 _TIME_TO_WATCH = 3.0  # an operator that polls never does
 _LULL = 0.3
 _RESTART_PAUSE = 1.0
+_MOST_ROUNDS = 20  # of collecting, since an operator may make its garbage again as fast
 _TIME_TO_SEE_WEBHOOKS = 0.5  # the server reads their configurations from a cache
 
 
@@ -198,7 +199,7 @@ class Trial:
         """It may take another lock, or none."""
         self._old = replica = await self.start(command)
         await self._loads(replica)
-        if self.setup.webhooks and any("{webhook_port}" in word for word in command):
+        if self.setup.webhooks and serves_webhooks(command):
             await self.switch_webhooks_on(webhooks)
         return replica
 
@@ -284,18 +285,20 @@ class Trial:
         self.setup.written |= {
             Address.written_by(each) for each in self.work_of() if each.answer and each.name
         }
-        while True:
+        for rounds_left in reversed(range(_MOST_ROUNDS)):
             found = await objects.locate_all({*self.samples, *self.setup.written} - set(self._pods))
             state = [obj for _, obj in found.values()]
+            _note_secrets(state)
             self._seen |= {uid: obj for uid, (_, obj) in found.items()}
             doomed = collectable(state, self._seen) if self.is_collecting else []
             finished = finishable(state) if self.is_collecting else []
-            if not (doomed or finished):
-                return state
+            if not (rounds_left and (doomed or finished)):
+                break
             for address in (found[each["metadata"]["uid"]][0] for each in doomed):
                 self.note(f"collects {address.kind.plural} {address.key}, as the garbage collector would")
                 await objects.delete(address)
             await objects.remove([found[each["metadata"]["uid"]][0] for each in finished])
+        return state
 
     @property
     def history(self) -> list[Json]:
@@ -363,7 +366,7 @@ class Trial:
         with ChildProcess(["sh", "-c", command], stdout=output, stderr=output, env=env) as process:
             await self.until(lambda: process.poll() is not None, "The --assert command did not end")
             if status := process.poll():
-                said = output.read_text(errors="replace")[-500:].strip()
+                said = redact(output.read_text(errors="replace"))[-500:].strip()
                 raise Failed(f"The --assert command {describe_exit(status)}. {said}".strip())
 
     def children(self, since: float = 0.0) -> list[Address]:
@@ -392,17 +395,11 @@ class Trial:
                     replica.start()
 
     def _record(self) -> None:
-        for secret in (each for each in self.history if each["kind"] == "Secret"):  # its log may hold them
-            for encoded in (secret.get("data") or {}).values():
-                note_secret(base64.b64decode(encoded))
+        _note_secrets(self.history)
         logs = [f"{each.name}:\n{tail}" for each in self.replicas[-2:] if (tail := each.log_tail)]
         self._evidence.log = "\n".join(logs)
         if self.setup.inputs.account:
-            # A server that has just started refuses what it otherwise allows.
-            allowed = {(_right_for(each), each.name) for each in self.exchanges() if 0 < each.status < 400}
-            refused = (each for each in self.exchanges() if each.status == 403)
-            refused = (each for each in refused if (_right_for(each), each.name) not in allowed)
-            self._evidence.refusals |= dict.fromkeys(map(_right_for, refused))
+            self._evidence.refusals |= dict.fromkeys(refusals_in(self.exchanges()))
         for replica in self.replicas:
             took_lock_at = self.led_since(replica)
             for each in replica.proxy.exchanges:
@@ -415,6 +412,25 @@ class Trial:
         await self.setup.objects.remove(self._webhooks)
         await self.remove_lock()
         await self.setup.objects.remove([*self.samples, *self.children(), *self._pods])
+
+
+def refusals_in(exchanges: Sequence[Exchange]) -> list[str]:
+    """Not what was granted at another time: a server that has just started refuses everything."""
+
+    def asked(exchange: Exchange) -> tuple[str, str]:
+        # A new object's name is known only from the answer, and no rule can name it.
+        is_new = exchange.verb == "create" and not exchange.subresource
+        return _right_for(exchange), "" if is_new else exchange.name
+
+    granted = {asked(each) for each in exchanges if 0 < each.status < 400}
+    return [_right_for(each) for each in exchanges if each.status == 403 and asked(each) not in granted]
+
+
+def _note_secrets(objects: Sequence[Json]) -> None:
+    """The operator's log may hold them, and so may its other objects."""
+    for secret in (each for each in objects if each["kind"] == "Secret"):
+        for encoded in (secret.get("data") or {}).values():
+            note_secret(base64.b64decode(encoded))
 
 
 def _right_for(exchange: Exchange) -> str:

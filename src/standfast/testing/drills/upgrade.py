@@ -19,7 +19,7 @@ async def upgrade(trials: Trials) -> str:
         async with _old_crds(trials, old), trials.new() as trial:
             try:
                 former = await trial.start_old(old.command, old.webhooks)
-                await trial.apply_samples(old.samples or None)
+                await trial.apply_samples(old.samples)
                 before = _templates_in(trial, (await trial.settles()).end)
             except Failed as failure:
                 raise failure.during("With the old version") from None
