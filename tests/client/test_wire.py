@@ -10,6 +10,7 @@ import socket
 import ssl
 import threading
 import time
+import tracemalloc
 
 import pytest
 import uvloop
@@ -19,6 +20,7 @@ from standfast.client import ApiError, Forbidden, Unavailable
 from standfast.client.config.loading import load_config
 from standfast.client.http import pool
 from standfast.client.http import route as host
+from standfast.client.http.connection import AnswerTooLarge
 from standfast.client.http.request import Request
 from standfast.client.http.transport import Transport
 from standfast.support.errors import UsageError
@@ -119,6 +121,24 @@ def test_an_answer_arrives_whole_and_the_next_is_its_own(against, form):
         assert await server.get() == BODY
         assert await server.get() == b"{}"
         assert server.asked == [0, 0 if is_reused else 1]
+
+
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_an_answer_past_its_limit_is_given_up_before_it_is_in_memory(against, is_compressed):
+    huge = b"{%b}" % (b" " * 20_000_000)
+    answer = whole(gzip.compress(huge), "Content-Encoding: gzip") if is_compressed else whole(huge)[:300_000]
+
+    @against([whole(b"{}")], [answer], [whole(b"{}")])
+    async def check(server):
+        await server.get()  # which loads the credentials
+        tracemalloc.start()
+        try:
+            with pytest.raises(AnswerTooLarge):
+                await server.transport.send(Request("GET", "/thing", "get it", 20, most_bytes=100_000))
+            assert tracemalloc.get_traced_memory()[1] < 5_000_000
+        finally:
+            tracemalloc.stop()
+        assert await server.get() == b"{}"
 
 
 BROKEN_ANSWERS = {

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import math
 import re
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +15,7 @@ import msgspec
 from standfast.client.address import Collection, Key, collection_path, object_path
 from standfast.client.discovery import Discovery
 from standfast.client.errors import ApiError, NotFound, Refusal, Unavailable
+from standfast.client.http.connection import AnswerTooLarge
 from standfast.client.http.request import APPLY_PATCH, JSON, MERGE_PATCH, Request, WriteGate, ambient_gate
 from standfast.client.http.stream import Stream
 from standfast.client.http.transport import Transport
@@ -32,6 +33,9 @@ _METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 _YAML_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 _PAGE_SIZE = 500
+# A page is in memory several times over while it is read, so large objects come fewer at a time.
+_PAGE_BYTES = 4 * 1024 * 1024
+_MOST_PAGE_BYTES = 4 * _PAGE_BYTES
 _UNPAGED_LIST_TIMEOUT = 60.0
 # Flow control keeps a request in its queue for up to 15 s, and then refuses it.
 _TIME_TO_OPEN_WATCH = 18.0
@@ -97,28 +101,48 @@ class Api:
         paged: bool = True,
         metadata_only: bool = False,
         shape: type[Page] = Page,
-    ) -> AsyncIterator[Page]:
+    ) -> AsyncGenerator[Page]:
         """One consistent snapshot. Raises `Expired` where reading the pages takes too long."""
         path = collection_path(collection.kind, collection.namespace)
-        query = collection.query | ({"limit": str(_PAGE_SIZE)} if paged else {})
         timeout = self.timeout if paged else max(self.timeout, _UNPAGED_LIST_TIMEOUT)
-        while True:
-            request = Request("GET", path, f"list {collection}", timeout, query)
-            request.accept = (
-                _METADATA_LIST if metadata_only or collection.kind.caching == "metadata" else JSON
-            )
-            request.attempts = self.attempts
-            page = await self._page(collection, request, shape)
-            yield page
-            if not page.metadata.next_page:
-                return
-            query = query | {"continue": page.metadata.next_page}
+        accept = _METADATA_LIST if metadata_only or collection.kind.caching == "metadata" else JSON
+        limit = _PAGE_SIZE if paged else 0
+
+        async def fetch(token: str) -> Page:
+            nonlocal limit
+            while True:
+                paging = {
+                    name: str(value) for name, value in [("limit", limit), ("continue", token)] if value
+                }
+                request = Request(
+                    "GET", path, f"list {collection}", timeout, collection.query | paging, accept
+                )
+                request.attempts, request.most_bytes = self.attempts, _MOST_PAGE_BYTES if limit > 1 else None
+                try:
+                    page, size = await self._page(collection, request, shape)
+                except AnswerTooLarge:
+                    limit = max(limit // 32, 1)
+                else:
+                    limit = _next_limit(limit, len(page.items or ()), size)
+                    return page
+
+        page = await fetch("")
+        while page.metadata.next_page:
+            following = asyncio.create_task(fetch(page.metadata.next_page))
+            try:
+                await asyncio.sleep(0)  # sends the request, so that the server works meanwhile
+                yield page
+                page = await following
+            finally:
+                following.cancel()
+                await asyncio.gather(following, return_exceptions=True)
+        yield page
 
     async def count(self, collection: Collection) -> int:
         """Costs the server one object. It tells the number only of a collection with no selector."""
         path = collection_path(collection.kind, collection.namespace)
         request = Request("GET", path, f"list {collection}", self.timeout, {"limit": "1"}, _METADATA_LIST)
-        page = await self._page(collection, request)
+        page, _ = await self._page(collection, request)
         return len(page.items or ()) + page.metadata.remaining_item_count
 
     async def watch(self, collection: Collection, version: str, seconds: int) -> Stream:
@@ -232,12 +256,16 @@ class Api:
             return request.stand_in.send(self, kind, key, subresource, request)
         return self.transport.send(request)
 
-    async def _page(self, collection: Collection, request: Request, shape: type[Page] = Page) -> Page:
+    async def _page(
+        self, collection: Collection, request: Request, shape: type[Page] = Page
+    ) -> tuple[Page, int]:
+        """With its size."""
         stand_in = request.stand_in
         answer = await (
             stand_in.page(self, collection, request) if stand_in else self.transport.send(request)
         )
-        return self._unwrap(lambda raw: msgspec.json.decode(raw, type=shape), answer, 2, request.action)
+        page = self._unwrap(lambda raw: msgspec.json.decode(raw, type=shape), answer, 2, request.action)
+        return page, len(answer)
 
     def _unwrap(self, decode: Callable[[bytes], T], answer: bytes, wrapping: int, action: str) -> T:
         try:
@@ -313,3 +341,9 @@ def _yaml_safe(body: bytes) -> bytes:
     if body.isascii() and b"\x7f" not in body:
         return body
     return _YAML_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", body.decode()).encode()
+
+
+def _next_limit(limit: int, count: int, size: int) -> int:
+    """It grows slowly, since the large objects that made it small may still lie ahead."""
+    fitting = count * _PAGE_BYTES // size if count else limit
+    return max(1, min(fitting, 2 * limit, _PAGE_SIZE))

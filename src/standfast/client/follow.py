@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
 import msgspec
@@ -178,10 +178,11 @@ async def follow(api: Api, collection: Collection, *, resumes: bool = True) -> A
         began = None
         try:
             if must_list:
-                async for update in list_pages(api, collection):
-                    if isinstance(update, ListEnds):
-                        watch.start_at(update.version)
-                    yield update
+                async with contextlib.aclosing(list_pages(api, collection)) as listing:
+                    async for update in listing:
+                        if isinstance(update, ListEnds):
+                            watch.start_at(update.version)
+                        yield update
             must_list = not resumes
             brought_a_change = False
             async with contextlib.aclosing(watch.updates()) as updates:
@@ -209,13 +210,15 @@ async def follow(api: Api, collection: Collection, *, resumes: bool = True) -> A
 
 async def list_pages(
     api: Api, collection: Collection, *, metadata_only: bool = False, shape: type[Page] = Page
-) -> AsyncIterator[ListBegins | Page | ListEnds]:
+) -> AsyncGenerator[ListBegins | Page | ListEnds]:
     """One snapshot. Where its pages expire before they are all read, it starts over in one piece."""
     for paged in (True, False):
         yield ListBegins()
         try:
-            async for page in api.pages(collection, paged=paged, metadata_only=metadata_only, shape=shape):
-                yield page
+            asked = api.pages(collection, paged=paged, metadata_only=metadata_only, shape=shape)
+            async with contextlib.aclosing(asked) as pages:
+                async for page in pages:
+                    yield page
         except Expired:
             if not paged:
                 raise

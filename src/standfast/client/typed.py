@@ -150,11 +150,12 @@ class Client:
     ) -> builtins.list[R]:
         collection = self._collection(kind, namespace, all_namespaces, labels, fields)
         found: builtins.list[R] = []
-        async for update in list_pages(self._api, collection):
-            if isinstance(update, ListBegins):
-                found.clear()
-            elif isinstance(update, Page):
-                found += (decode(kind, item) for item in update.items or ())
+        async with contextlib.aclosing(list_pages(self._api, collection)) as updates:
+            async for update in updates:
+                if isinstance(update, ListBegins):
+                    found.clear()
+                elif isinstance(update, Page):
+                    found += (decode(kind, item) for item in update.items or ())
         return found
 
     def watch(

@@ -22,6 +22,10 @@ class BadAnswer(OSError):
     """What came is not HTTP, or is damaged."""
 
 
+class AnswerTooLarge(Exception):
+    """It has passed the limit that its reader gave, and the connection is given up."""
+
+
 class Connection(asyncio.Protocol):
     """A wait that is given `silence` raises `TimeoutError` when nothing has come for that many seconds."""
 
@@ -101,12 +105,16 @@ class Connection(asyncio.Protocol):
                 return piece
         return b""
 
-    async def read_body(self, silence: float | None = None) -> bytes:
-        pieces = [self._take_unread()]
-        while not self._is_complete:
+    async def read_body(self, silence: float | None = None, most_bytes: int | None = None) -> bytes:
+        pieces, room = [], most_bytes or 0
+        while True:
+            pieces.append(piece := self._take_unread(room))
+            if most_bytes and (room := room - len(piece)) <= 0:
+                self.abort()
+                raise AnswerTooLarge
+            if self._is_complete:
+                return b"".join(pieces)
             await self._more(silence)
-            pieces.append(self._take_unread())
-        return b"".join(pieces)
 
     def abort(self, failure: OSError | None = None) -> None:
         """What is still unsent stays so."""
@@ -115,7 +123,8 @@ class Connection(asyncio.Protocol):
             self.transport.abort()
             self._wake()
 
-    def _take_unread(self) -> bytes:
+    def _take_unread(self, most: int = 0) -> bytes:
+        """Inflating stops at `most` bytes, if that is given."""
         piece = b"".join(self._unread)
         if self._is_paused:
             self.resume()
@@ -123,8 +132,9 @@ class Connection(asyncio.Protocol):
         if self._inflater is None:
             return piece
         try:
-            piece = self._inflater.decompress(piece)
-            if self._is_complete and not self._inflater.eof:
+            piece = self._inflater.decompress(piece, most)
+            has_stopped = bool(most) and len(piece) == most
+            if self._is_complete and not (self._inflater.eof or has_stopped):
                 raise zlib.error("it ends too early")
             return piece
         except zlib.error as error:

@@ -88,6 +88,7 @@ class Request(msgspec.Struct):
     # Whether arriving twice does no harm, so that it may be sent again when no answer came.
     repeatable: bool = True
     attempts: int = 5  # 0 once the caller has been cancelled
+    most_bytes: int | None = None  # of the answer
     about_secret: bool = False
     in_flight: bool = False
     upgrade: tuple[str, ...] = ()  # the headers that ask for a WebSocket

@@ -149,7 +149,7 @@ class Transport:
                     connection = await self._ask(pool, connections, credentials, request, silence)
                     status, headers = connection.status, connection.headers
                     try:
-                        content = await connection.read_body(silence)
+                        content = await connection.read_body(silence, request.most_bytes)
                     finally:
                         connections.give_back(connection)
             self._note(request, status, headers)

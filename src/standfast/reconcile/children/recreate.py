@@ -1,6 +1,7 @@
 """Deleting a child whose immutable fields differ, once it is sure that the new one can take its place."""
 
 import contextlib
+from contextlib import aclosing
 
 from standfast.cache.entry import Meta, meta_of
 from standfast.client.address import Collection, Key
@@ -118,9 +119,10 @@ async def _misses_pods(api: Api, key: Key, selector: Json, live: Json) -> bool:
     if not status.get("observedGeneration") or (is_observed and status.get("updatedReplicas", 0) == count):
         return False
     # Some are from an earlier template, whose labels only they can tell.
-    async for page in api.pages(Collection(_POD, key.namespace, old), metadata_only=True):
-        for pod in (meta_of(bytes(item)) for item in page.items or ()):
-            is_member = pod.controller is not None and pod.controller.uid == live["metadata"]["uid"]
-            if is_member and not new.matches(pod.labels or {}):
-                return True
+    async with aclosing(api.pages(Collection(_POD, key.namespace, old), metadata_only=True)) as pages:
+        async for page in pages:
+            for pod in (meta_of(bytes(item)) for item in page.items or ()):
+                is_member = pod.controller is not None and pod.controller.uid == live["metadata"]["uid"]
+                if is_member and not new.matches(pod.labels or {}):
+                    return True
     return False
