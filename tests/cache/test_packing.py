@@ -8,7 +8,8 @@ import random
 import pytest
 
 from standfast.cache import informer
-from standfast.cache.entry import LARGEST_PACKED, PLAIN_BYTES, Entry
+from standfast.cache.entry import Entry
+from standfast.cache.packing import LARGEST_PACKED, PLAIN_BYTES
 from standfast.cache.store import Store
 from standfast.client.address import Key
 from standfast.kinds import ObjectMeta

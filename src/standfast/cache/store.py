@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from standfast.cache.entry import LARGEST_PACKED, PLAIN_BYTES, Entry, Packer
+from standfast.cache.entry import Entry
+from standfast.cache.packing import LARGEST_PACKED, PLAIN_BYTES, Packer
 from standfast.client.address import Key
 
 Listener = Callable[[Key, Entry | None, Entry | None], None]
