@@ -11,6 +11,7 @@ from standfast.deploy.crd.definition import crd_for
 from standfast.deploy.install import install_crds
 from standfast.kinds import Condition, ObjectMeta
 from standfast.kinds.core_v1 import Container, Pod, PodSpec
+from standfast.testing.replica import eventually
 from tests.harness.crds import temporary_crds
 from tests.harness.in_process import settled
 from tests.harness.widgets import GROUP, Widget, WidgetSpec, ready_of, widget
@@ -349,3 +350,32 @@ async def test_a_status_that_is_too_large_is_a_plain_refusal(client, run, operat
         assert not replica.election.term.fence.doubt_until  # which would keep the lock from being released
     assert re.search("too large|larger than", ready_of(obj).message)
     assert obj.status.served_by == "fine"
+
+
+@pytest.mark.parametrize("news", ["field", "condition", "replaced", "failure", "saved"])
+async def test_news_from_outside_reaches_a_status_that_resyncs_had_found_in_order(
+    client, run, operator, news
+):
+    passes = []
+
+    @operator.reconcile(Widget, resync=0.05)
+    async def reconcile(obj, ctx):
+        passes.append(obj)
+        if len(passes) != 6:
+            return
+        if news == "condition":
+            ctx.condition("Ready", False, reason="News")
+        elif news == "replaced":
+            obj.status.conditions[0].reason = "News"
+        elif news == "failure":
+            raise Stalled("News")
+        else:
+            obj.status.served_by = "News"
+            if news == "saved":
+                await ctx.save_status()
+
+    await client.create(widget())
+    async with run(operator):
+        await eventually(lambda: len(passes) > 9)
+    assert "News" in (passes[6].status.served_by, ready_of(passes[6]).reason)
+    assert ready_of(passes[9]).reason == "Reconciled"

@@ -178,7 +178,6 @@ class Context(TaskContext[State]):
         self._owner = owner = visit.primary.meta
         super().__init__(visit.tenure, visit.log, owner.namespace)
         self._visit = visit
-        self._children = visit.children
         self._after_pass = visit.after_pass
         self._writes = visit.writes
 
@@ -218,7 +217,7 @@ class Context(TaskContext[State]):
         field differs, `recreate` deletes the child and makes it again. With `keep` it outlasts `prune` and
         its owner.
         """
-        answer = await self._children.apply(obj, owned=owned, adopt=adopt, recreate=recreate, keep=keep)
+        answer = await self._visit.children.apply(obj, owned=owned, adopt=adopt, recreate=recreate, keep=keep)
         return _as_given(obj, answer)
 
     @overload
@@ -238,7 +237,8 @@ class Context(TaskContext[State]):
     ) -> builtins.list[Any]:
         """Applies all that it can, and returns those live. Failures fail the pass later, after `prune`."""
         return [
-            _as_given(*each) for each in await self._children.apply_each(objects, owned=owned, adopt=adopt)
+            _as_given(*each)
+            for each in await self._visit.children.apply_each(objects, owned=owned, adopt=adopt)
         ]
 
     async def apply_all(self, objects: Iterable[Manifest], *, adopt: bool = False) -> None:
@@ -246,7 +246,7 @@ class Context(TaskContext[State]):
         objects = builtins.list(objects)
         await self.rehearse(objects, adopt=adopt)
         for obj in objects:
-            await self._children.apply(obj, owned=True, adopt=adopt)
+            await self._visit.children.apply(obj, owned=True, adopt=adopt)
 
     async def rehearse(
         self,
@@ -260,7 +260,7 @@ class Context(TaskContext[State]):
 
         async def apply(obj: Manifest, dry_run: bool) -> None:
             recreates, keeps = bool(recreate and recreate(obj)), bool(keep and keep(obj))
-            await self._children.apply(
+            await self._visit.children.apply(
                 obj, owned=True, adopt=adopt, recreate=recreates, keep=keeps, dry_run=dry_run
             )
 
@@ -268,7 +268,7 @@ class Context(TaskContext[State]):
 
     async def spare(self, obj: Manifest) -> None:
         """Keeps `prune` from that child in this pass, and neither makes nor changes it."""
-        await self._children.spare(obj)
+        await self._visit.children.spare(obj)
 
     @overload
     async def create_once(self, obj: R, *, owned: bool = True) -> R: ...
@@ -279,7 +279,7 @@ class Context(TaskContext[State]):
 
         If it has to make the object a second time, it posts a Warning Event.
         """
-        return _as_given(obj, await self._children.create_once(obj, owned=owned))
+        return _as_given(obj, await self._visit.children.create_once(obj, owned=owned))
 
     @overload
     async def step(

@@ -45,6 +45,7 @@ class Memory(msgspec.Struct):
     differing_notes: dict[tuple[str, str], str | None] | None = None  # as the pass had them
     created_once: tuple[str, ...] = ()
     last_logged: str = ""
+    ready_as: int = 0  # a hash of the object, whose status needed nothing after a pass that left it alone
 
     def __bool__(self) -> bool:
         return bool(
@@ -54,4 +55,5 @@ class Memory(msgspec.Struct):
             or self.differing_notes
             or self.created_once
             or self.last_logged
+            or self.ready_as
         )

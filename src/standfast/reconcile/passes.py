@@ -57,22 +57,22 @@ class Pass(Visit):
             observer.handler_ended(meta, verdict)
 
     async def _work(self) -> None:
-        declared = self.declared
+        declared, is_deleting = self.declared, self._is_deleting
         if self.primary.meta.annotations and (text := pause_in(self.primary.raw)) is not None:
             raise Paused(text)
-        if self._is_deleting and not await self.primary.is_being_deleted():
+        if is_deleting and not await self.primary.is_being_deleted():
             self.is_void = True  # the cache is out of date
             return
-        if self._is_deleting and (daemons := self.controller.daemons):
+        if is_deleting and (daemons := self.controller.daemons):
             for name in await daemons.outwait(self.primary.key, timeout=_LOOK_AGAIN):
                 raise Waiting("DaemonRunning", f"Daemon {name} has yet to end.", after=_LOOK_AGAIN)
-        if self._is_deleting and declared.finalize is None:
+        if is_deleting and declared.finalize is None:
             self.log.warning("Removing a finalizer that this version of the operator has no handler for.")
             return
-        if declared.version and not self._is_deleting:
+        if declared.version and not is_deleting:
             check_version(parse(self.primary.raw), declared.version)
         obj = self._decode()
-        if declared.finalize and not self._is_deleting and self.primary.needs_finalizer:
+        if declared.finalize and not is_deleting and self.primary.needs_finalizer:
             if not await self.primary.add_finalizer():
                 self.is_void = True  # deleted meanwhile, which brings another pass
                 return
@@ -81,7 +81,7 @@ class Pass(Visit):
             if declared.version:
                 check_version(parse(self.primary.raw), declared.version)
             obj = self._decode()
-        handler = declared.finalize if self._is_deleting else declared.reconcile
+        handler = declared.finalize if is_deleting else declared.reconcile
         if handler:
             await self._call(handler, obj)
 
@@ -93,11 +93,17 @@ class Pass(Visit):
         await self._call_with_children(handler, obj, controller.time_limit, controller.followers)
         if declared.keeps_ready and (ready := _ready_of(obj)):
             is_edited = ready is not ready_before or (
-                edit.after is not edit.before and plain(ready) not in edit.before.get("conditions", ())
+                edit.after != edit.before and plain(ready) not in edit.before.get("conditions", ())
             )
             if is_edited and "Ready" not in edit.conditions:
                 ok = None if ready.status == "Unknown" else ready.status == "True"
                 edit.set_condition("Ready", ok, ready.reason, ready.message)
+        may_have_children = self._children or declared.prune or self.memory or declared.keeps_ready
+        if may_have_children:
+            await self._tidy_children()
+
+    async def _tidy_children(self) -> None:
+        declared = self.declared
         self.children.forget_unwanted()
         if declared.prune and not self._is_deleting:
             spared = self._steps.marks if self._steps else ()
@@ -106,7 +112,8 @@ class Pass(Visit):
         self.children.raise_failures()
 
     def _has_something_to_write(self) -> bool:
-        is_plain = self.verdict.ready and not (self.declared.keeps_ready or self._is_deleting)
+        shows_ready = self.declared.keeps_ready and not self._leaves_status_ready
+        is_plain = self.verdict.ready and not (shows_ready or self._is_deleting)
         has_more = bool(self.after_pass.notices) or not self.after_pass.status.is_empty
         return not self.is_void and (not is_plain or has_more)
 
@@ -115,6 +122,8 @@ class Pass(Visit):
         if self.verdict.is_paused and not shows_ready and not self.memory.last_logged.startswith("Paused"):
             self.after_pass.notices.append(Notice("Paused", self.verdict.message, warning=False))
         await super()._conclude()
+        if (edit := self.after_pass.status).conditions == {"Ready": _READY} and edit.is_stored:
+            self.memory.ready_as = hash(self.primary.raw)
         if self._is_deleting and self.verdict.ready:
             others = await self.primary.remove_finalizer()
             self.log.info("Finalized.%s", f" {_waits_for(others)}" if others else "")

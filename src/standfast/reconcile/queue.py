@@ -113,7 +113,8 @@ class WorkQueue(Generic[K]):
             self._unspread.add(key)
 
     def take(self, now: float) -> K | None:
-        self._release_timers(now)
+        if self._heap and self._heap[0][0] <= now:
+            self._release_timers(now)
         if self._backlog and (not self._changed or self._changed_in_a_row >= _BACKLOG_SHARE - 1):
             lane, self._changed_in_a_row = self._backlog, 0
         elif self._changed:
@@ -152,14 +153,15 @@ class WorkQueue(Generic[K]):
         elif not result.gone:
             due = run.since + self._resync * (1 - spread * self._rng.random())
             # Passes that run back to back cost a third of those that each wake the process.
-            timers = [(due - due % (self._resync / _RESYNC_BATCHES), False, "resync")]
-            timers.append((run.wanted_at, True, run.wanted_for))
+            first = due - due % (self._resync / _RESYNC_BATCHES), False, "resync"
+            if run.wanted_for:
+                first = min(first, (run.wanted_at, True, run.wanted_for))
             if result.failed:
                 pause = backoff(failures, first=0.05, limit=300.0)
-                timers.append((now + pause, failures <= _PROMPT_RETRIES, "retry"))
+                first = min(first, (now + pause, failures <= _PROMPT_RETRIES, "retry"))
             if result.after is not None:
-                timers.append((now + result.after, True, "requeue"))
-            self._set_timer(key, *min(timers))
+                first = min(first, (now + result.after, True, "requeue"))
+            self._set_timer(key, *first)
 
     def next_due(self) -> float | None:
         while self._heap and self._timers.get(self._heap[0][2]) is not self._heap[0]:

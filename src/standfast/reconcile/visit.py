@@ -54,7 +54,8 @@ class Visit(ABC):
     _prefix = ""  # of its messages
     _steps: steps.Steps | None = None
     _obj: Resource | None = None
-    children: Children
+    _leaves_status_ready = False  # as in most resyncs, which then need not look at it again
+    _children: Children | None = None
 
     def __init__(
         self, controller: Controller, tenure: Tenure, raw: bytes, memory: Memory, writes: OwnWrites
@@ -107,6 +108,15 @@ class Visit(ABC):
         self._steps = self._steps or steps.Steps(self)
         return self._steps
 
+    @property
+    def children(self) -> Children:
+        if self._children is None:
+            self._children = Children(
+                *(self.tenure, self.declared, self.primary, self.writes, self.memory, self.log),
+                *(self._followers, self.after_pass.status, self.after_pass.notices),
+            )
+        return self._children
+
     async def _handle(self) -> Verdict:
         try:
             await self._work()
@@ -137,10 +147,8 @@ class Visit(ABC):
         self, handler: Handler, obj: Resource, limit: TimeLimit | None, followers: Index[tuple[Kind, Key]]
     ) -> None:
         edit = self.after_pass.status
-        self.children = children = Children(
-            *(self.tenure, self.declared, self.primary, self.writes, self.memory, self.log),
-            *(followers, edit, self.after_pass.notices),
-        )
+        self._followers = followers
+        followers.file(self.primary.key, ())
         self._obj, self._found = obj, _encode(getattr(obj, "status", None))
         self._stored: Json | None = None  # of which `_found` is the class's view, once it has been saved
         self._assignments = Assignments(obj, self.writes)
@@ -148,15 +156,23 @@ class Visit(ABC):
         try:
             await call_in_own_task(handler, obj, Context(self), limit=limit, more_time=self._more_time)
         except NotReady as outcome:
-            children.raise_failures(beside=outcome)
+            self.children.raise_failures(beside=outcome)
             raise
         finally:
             self.is_over = True
             if self._steps:
                 await self._steps.end()
-            self._note_status(edit)
+            self._leaves_status_ready = self._has_left_ready_status_alone()
+            if not self._leaves_status_ready:
+                self._note_status(edit)
         if self.writes.refusal:  # it was caught, so what the handler asked for may not be all that it wants
             raise self.writes.refusal
+
+    def _has_left_ready_status_alone(self) -> bool:
+        if not self.memory.ready_as or self.memory.ready_as != hash(self.primary.raw):
+            return False
+        has_asked = self.after_pass.status.conditions or self.writes.primary or self._stored is not None
+        return not (has_asked or self._steps) and _encode(getattr(self._obj, "status", None)) == self._found
 
     def _more_time(self) -> float:
         return self._steps.more_time() if self._steps else 0.0
@@ -285,8 +301,8 @@ class Visit(ABC):
         is_new = text != self.memory.last_logged
         self.memory.last_logged = text
         if verdict.ready:
-            done = f"{self._prefix}Done." if self._prefix else "Reconciled."
-            self.log.log(logging.INFO if is_new else logging.DEBUG, "%s", done)
+            if self.log.logger.isEnabledFor(level := logging.INFO if is_new else logging.DEBUG):
+                self.log.log(level, "%s", f"{self._prefix}Done." if self._prefix else "Reconciled.")
         elif is_new:
             self.log.log(verdict.level, "%s", text, exc_info=verdict.bug)
         else:

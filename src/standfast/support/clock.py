@@ -1,5 +1,6 @@
 """The clock that deadlines are kept by, and times and durations as Kubernetes writes them."""
 
+import functools
 import math
 import re
 import sys
@@ -18,9 +19,8 @@ class Clock(Protocol):
     def wall_time(self) -> datetime: ...
 
 
-def now() -> float:
-    """Seconds on a clock that never goes back and that counts suspended time."""
-    return time.clock_gettime(_CLOCK)
+now = functools.partial(time.clock_gettime, _CLOCK)
+"""Seconds on a clock that never goes back and that counts suspended time."""
 
 
 def wall_time() -> datetime:

@@ -25,7 +25,7 @@ class ModelMeta(msgspec.StructMeta):
     ) -> "ModelMeta":
         send_defaults = not options.get("omit_defaults")
         for field in declared_fields(namespace):
-            if field in namespace and not _is_class_variable(namespace, field):
+            if namespace.get(field) is not None and not _is_class_variable(namespace, field):
                 namespace[field] = _with_factory(namespace[field], send_defaults)
         options = {"kw_only": True, **options, "omit_defaults": True}
         return super().__new__(cls, name, bases, namespace, **options)

@@ -25,6 +25,7 @@ _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])', re.DOTALL)
 _ESCAPE = re.compile(rb'\\[\\"]')
 _SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
@@ -53,7 +54,7 @@ def why_unreadable(raw: bytes) -> str:
 
 def _is_deeper(answer: bytes, levels: int) -> bool:
     """Exact, and with no step in Python for each bracket."""
-    if len(answer) <= 2 * levels or answer.count(b"{") + answer.count(b"[") <= levels:
+    if len(answer) <= 2 * levels or len(answer.translate(None, _NOT_BRACKETS)) <= 2 * levels:
         return False
     skeleton = answer.translate(_SQUARE, _NOT_STRUCTURE)
     if b"\\" in answer:
@@ -73,7 +74,7 @@ def _has_odd_text(answer: bytes) -> bool:
             answer.decode()
         except UnicodeDecodeError:
             return True
-    return b"\\u" in answer and _SURROGATE.search(answer) is not None
+    return b"\\" in answer and _SURROGATE.search(answer) is not None
 
 
 def _with_stand_ins(answer: bytes, levels: int) -> bytes:

@@ -92,7 +92,6 @@ class Children:
         )
         self._failures = Failures(log, current_maker.get)
         self._pruning = Pruning(tenure, primary, memory, log, self._failures)
-        followers.file(primary.key, ())
         self._prepared = 0
 
     async def apply(
