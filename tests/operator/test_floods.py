@@ -14,7 +14,8 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from standfast.operator import port
+from standfast.operator.ports import port
+from standfast.operator.ports.app import AppPort
 from standfast.operator.probes import listen
 from standfast.support.certificates import Authority
 from standfast.testing.plane.flags import unused_port
@@ -104,7 +105,7 @@ async def test_a_webhook_is_answered_in_a_flood(fleet, flood):
 async def served():
     """A port for two connections, whose one handler answers when it is told to."""
     listener, app, may_answer, begun = listen("127.0.0.1", 0), web.Application(), asyncio.Event(), []
-    server = port.Port(listener, most=2, patience=0)
+    server = AppPort(listener, most=2, patience=0)
 
     async def slow(request):
         await request.read()

@@ -18,7 +18,7 @@ operator = Operator("widgets")
 
 @operator.reconcile(Widget)
 async def reconcile(obj, ctx):
-    obj.status.served_by = str("opentelemetry" in sys.modules)
+    obj.status.served_by = str(not sys.modules.keys().isdisjoint({"opentelemetry", "aiohttp", "zstandard"}))
     if obj.spec.script == "wait":
         raise Waiting("NotYet", "soon")
     if obj.spec.script == "leak":
@@ -51,7 +51,7 @@ def spans_of(fleet):
     return [json.loads(line) for line in (fleet.folder / "spans").read_text().splitlines()]
 
 
-async def test_a_program_without_tracing_never_imports_it(fleet, client):
+async def test_a_program_that_needs_no_tracing_webhook_or_compression_imports_none(fleet, client):
     start(fleet, OPERATOR)
     await client.create(widget("first"))
     await settled(client, "first")

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
@@ -77,14 +78,16 @@ class Cache:
     async def synced(self) -> None:
         await self._health.until(lambda: not self.problems)
 
-    async def catch_up(self, after: Mapping[str, int] | None = None) -> None:
+    async def catch_up(self, after: Mapping[str, int] | None = None, *, since: float = math.inf) -> None:
         """Returns once the cache holds every earlier write.
 
-        It checks against the server, but for what the `versions` of the last writer's cache vouch for.
+        It checks against the server, but for what the `versions` of the last writer's cache vouch for,
+        and for what it has just listed, if nobody has written `since` before that.
         """
         async with asyncio.TaskGroup() as tasks:
             for informer in self._all():
-                tasks.create_task(informer.catch_up((after or {}).get(_name_of(informer))))
+                if not informer.has_just_listed(since):
+                    tasks.create_task(informer.catch_up((after or {}).get(_name_of(informer))))
 
     def versions(self) -> dict[str, int]:
         changes: dict[str, list[int | None]] = {}

@@ -45,6 +45,7 @@ log = logging.getLogger("standfast.cache")
 _CATCH_UP_PATIENCE = 0.1
 _HANDOVER_PATIENCE = 0.3
 _AUDIT_PATIENCE = 2.0
+_FRESH = 5.0  # for so long after it began, a list is as good as a check
 # Work that goes through a whole collection is done less often for a large one, so that its cost stays level.
 _SECONDS_PER_OBJECT = 0.01
 _REPACK_PERIOD = 60.0
@@ -112,6 +113,7 @@ class Informer:
         self._restart: asyncio.Timeout | None = None
         self._lists_begun = 0
         self._lists_ended = 0
+        self._list_began_at = -math.inf
         # A restore of etcd breaks the watch, and after it one version may name two contents.
         self._breaks = 0
         self._breaks_checked = 0
@@ -158,6 +160,13 @@ class Informer:
             log.warning("%s Retrying.", error)
         await asyncio.sleep(pause_after(self._api, error, failures))
 
+    @property
+    def _is_unbroken(self) -> bool:
+        return self._breaks == self._breaks_checked and not (self.problem or self.store.is_listing)
+
+    def has_just_listed(self, since: float) -> bool:
+        return max(since, self._api.clock.now() - _FRESH) <= self._list_began_at and self._is_unbroken
+
     async def catch_up(self, after: int | None = None) -> None:
         """Returns once the store holds just what the server did at the call, or something later.
 
@@ -166,8 +175,7 @@ class Informer:
         store = self.store
 
         def is_there() -> bool:
-            is_unbroken = self._breaks == self._breaks_checked and not (self.problem or store.is_listing)
-            return is_unbroken and store.position >= (after or 1)
+            return self._is_unbroken and store.position >= (after or 1)
 
         if after is not None and await self._progress.until(is_there, _HANDOVER_PATIENCE):
             return
@@ -325,6 +333,7 @@ class Informer:
                     self.store.confirm_deletion(meta.uid)
             case ListBegins():
                 self._lists_begun += 1
+                self._list_began_at = self._api.clock.now()
                 self._breaks_checked = self._breaks
                 self.store.begin_list()
             case Page(items=items):

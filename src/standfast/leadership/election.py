@@ -15,6 +15,7 @@ from collections.abc import Awaitable, Callable
 from typing import Self
 
 from standfast.client.environment import Environment
+from standfast.leadership.lease.lock import LeaseLock
 from standfast.leadership.lock import LockHeld
 from standfast.leadership.settings import LockSettings
 from standfast.leadership.stop import Stop
@@ -51,6 +52,11 @@ class Election:
         self._side = self._environment.side_loop("election").__enter__()
         self._stop.abandon_lock = self._abandon
         return self
+
+    async def look(self) -> None:
+        """Before the first campaign, so that its term may know that nobody has led since."""
+        if isinstance(self._lock, LeaseLock):
+            await self._side.start(self._lock.look())
 
     async def win(self, once: Callable[[], Awaitable[object]] | None = None) -> Term | None:
         """Campaigns, once that call has returned, until it leads. `None` on a stop."""

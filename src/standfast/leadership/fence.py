@@ -37,7 +37,7 @@ class Fence:
     @property
     def is_open(self) -> bool:
         with self._lock:
-            return not self._has_expired() and not self._closed
+            return not (self._has_expired() or self._closed)
 
     @property
     def deadline(self) -> float:

@@ -1,5 +1,6 @@
 """What every kind of lock offers to the election, and its timing."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -51,6 +52,7 @@ class Timing:
 class Grant:
     token: int | None  # grows with each new leader
     fence: Fence
+    free_since: float = math.inf  # nobody has led from then until this grant
 
 
 @dataclass(frozen=True, slots=True)

@@ -94,6 +94,7 @@ class Term:
     def __init__(self, grant: Grant, stop: Stop, clock: Clock) -> None:
         self.token = grant.token
         self.fence = grant.fence
+        self.free_since = grant.free_since
         self.lost = asyncio.Event()
         self.loss = ""
         self.stop_by = math.inf  # after a loss: from when another could lead

@@ -7,7 +7,6 @@ import socket
 from collections.abc import Callable, Iterator
 
 import msgspec
-from aiohttp import web
 from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -22,6 +21,7 @@ from standfast.node.pods.admission import Identity
 from standfast.node.probes.network import NetworkProber
 from standfast.node.shutdown.trigger import Shutdown
 from standfast.node.state import StateFolder
+from standfast.operator.ports.pages import Page
 from standfast.operator.probes import serve_probes, url_of
 from standfast.process import Supervisor
 from standfast.support.errors import StandfastError
@@ -51,10 +51,10 @@ async def serve(
             return ["The node is shutting down."]
         return list(filter(None, (source.problem, "" if shutdown.is_armed else "Asking logind.")))
 
-    async def pods(_: web.Request) -> web.Response:
+    def pods(_: object) -> Page:
         items = [to_manifest(worker.pod) | {"status": plain(worker.status)} for worker in agent.pods.values()]
         body = msgspec.json.encode({"apiVersion": "v1", "kind": "PodList", "metadata": {}, "items": items})
-        return web.Response(body=body, content_type="application/json")
+        return Page(body, "application/json")
 
     loop = asyncio.get_running_loop()
     SIGNALS.handle(STOPPING, lambda _: loop.call_soon_threadsafe(on_signal))
@@ -68,7 +68,7 @@ async def serve(
                 host = Host(supervisor, prober, state, Identity.of_this_process(), Metrics(registry), source)
                 agent = Agent(host, node, tasks)
                 registry.register(_NodeMetrics(agent, source, problems))
-                probes = serve_probes(listener, problems, registry, [web.get("/pods", pods)])
+                probes = serve_probes(listener, problems, registry, {"/pods": pods})
                 routes = [serve_kubelet(kubelet, agent)] if kubelet else []
                 await first_of(probes, *routes, source.run(agent), shutdown.run(agent))
     except* StandfastError as errors:

@@ -1,29 +1,31 @@
 """`/livez`, `/readyz` and `/metrics`, with the metrics of a replica as a whole."""
 
-import asyncio
 import errno
 import os
 import re
 import socket
-from collections.abc import Callable, Iterator, Sequence
-from urllib.parse import urlsplit
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
+from typing import TYPE_CHECKING
+from urllib.parse import SplitResult, urlsplit
 
 import prometheus_client
-from aiohttp import web
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from standfast.client.http.transport import Transport
-from standfast.leadership.election import Election
-from standfast.leadership.sharing.membership import Membership
-from standfast.operator.port import Port
+from standfast.operator.ports.pages import Page, Pages, serve_pages
 from standfast.support.errors import UsageError
 from standfast.support.redaction import redact
 
+if TYPE_CHECKING:
+    from standfast.leadership.election import Election
+    from standfast.leadership.sharing.membership import Membership
+
 
 class LockMetrics(Collector):
-    def __init__(self, lock_name: str, election: Election | Membership) -> None:
+    def __init__(self, lock_name: str, election: "Election | Membership") -> None:
         self._lock_name = lock_name
         self._election = election
 
@@ -88,25 +90,20 @@ async def serve_probes(
     listener: socket.socket,
     problems: Callable[[], list[str]],
     registry: CollectorRegistry,
-    more_routes: Sequence[web.RouteDef] = (),
+    more: Pages | None = None,
 ) -> None:
     """Until cancelled. Liveness never fails: a stuck replica ends itself, and a draining one must live."""
 
-    async def livez(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def readyz(_: web.Request) -> web.Response:
+    def readyz(_: SplitResult) -> Page:
         found = problems()
-        return web.Response(text=redact("\n".join(found or ["ok"])) + "\n", status=503 if found else 200)
+        text = redact("\n".join(found or ["ok"])) + "\n"
+        return Page(text.encode(), status=HTTPStatus.SERVICE_UNAVAILABLE if found else HTTPStatus.OK)
 
-    async def metrics(_: web.Request) -> web.Response:
+    def metrics(_: SplitResult) -> Page:
         # The default registry has the process's own metrics, and any that the user defined.
         body = b"".join(map(prometheus_client.generate_latest, (registry, prometheus_client.REGISTRY)))
-        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+        return Page(body, "text/plain; version=0.0.4; charset=utf-8")
 
-    app = web.Application()
-    app.add_routes([web.get("/livez", livez), web.get("/readyz", readyz), web.get("/metrics", metrics)])
-    app.add_routes(more_routes)
+    pages: Pages = {"/livez": lambda _: Page(b"ok\n"), "/readyz": readyz, "/metrics": metrics, **(more or {})}
     # The kubelet gives a probe one second, so a flood must not be waited for.
-    async with Port(listener, most=_MOST_CONNECTIONS, patience=0.05).serving(app, shutdown_timeout=0.1):
-        await asyncio.Future()
+    await serve_pages(listener, pages, most=_MOST_CONNECTIONS, patience=0.05)

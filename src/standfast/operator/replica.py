@@ -2,22 +2,21 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
 from standfast.client.environment import Environment
 from standfast.leadership.election import Election
-from standfast.leadership.sharing.membership import Membership
 from standfast.leadership.stop import Stop
 from standfast.operator.declarations import Declarations
 from standfast.operator.probes import LockMetrics, RequestMetrics, serve_probes, url_of
 from standfast.operator.ready_checks import ReadyChecks
 from standfast.operator.settings import ReplicaSettings
-from standfast.operator.sharing import Sharing
-from standfast.operator.webhooks.server import WebhookServer
 from standfast.operator.why import serve_why
 from standfast.reconcile.cluster import Cluster, Observer
 from standfast.reconcile.controllers import Controllers
@@ -29,10 +28,14 @@ from standfast.reconcile.why.answers import Answer
 from standfast.support.errors import StandfastError, describe
 from standfast.support.waiting import Notifier, cancelled_by, first_of, running, uninterrupted
 
+if TYPE_CHECKING:
+    from standfast.leadership.sharing.membership import Membership
+
 log = logging.getLogger("standfast")
 
 _TIME_TO_TEAR_DOWN = 10.0
 _PATIENCE_AFTER_A_FAULT = 2.0
+_PATIENCE_WITH_THE_LOCK = 0.25
 
 
 class Replica:
@@ -59,10 +62,11 @@ class Replica:
         )
         self.registry = CollectorRegistry()
         self.election: Election | Membership
-        self.sharing = (
-            Sharing(self.cluster, settings.lock, self.stop, environment) if settings.shares else None
-        )
-        if self.sharing:
+        self.sharing = None
+        if settings.shares:
+            from standfast.operator.sharing import Sharing
+
+            self.sharing = Sharing(self.cluster, settings.lock, self.stop, environment)
             self.election = self.sharing.membership
             self.registry.register(self.sharing)
         else:
@@ -77,9 +81,11 @@ class Replica:
         self._checks = ReadyChecks(declared.ready_checks)
         self._webhooks = None
         if settings.webhooks:
+            from standfast.operator.webhooks.server import WebhookServer  # aiohttp is slow to import
+
             home = settings.lock.namespace or environment.config.namespace
             self._webhooks = WebhookServer(declared, settings.webhooks, api, home, self.registry)
-        self._is_set_up = self._has_begun_work = False
+        self._is_set_up = self._has_begun_work = self._has_seen_lock = False
         self._progress = Notifier()
 
     @contextlib.asynccontextmanager
@@ -131,17 +137,31 @@ class Replica:
             cache = self.cluster.cache
             resync = min((each.resync for each in self._declared.kinds.values()), default=60.0)
             work = self.sharing.run(self._lead) if self.sharing else self._lead_terms()
-            await first_of(cache.run(), cache.audit(resync), self._checks.run(self.cluster.state), work)
+            await first_of(self._load(), cache.audit(resync), self._checks.run(self.cluster.state), work)
+
+    async def _load(self) -> None:
+        """After a look at the lock. If that is free and stays so, the first lists need no check."""
+        await self._progress.until(lambda: self._has_seen_lock or self.sharing, _PATIENCE_WITH_THE_LOCK)
+        await self.cluster.cache.run()
 
     async def _lead_terms(self) -> None:
-        assert isinstance(self.election, Election)
-        async with self.election:
-            while term := await self.election.win(once=self.cluster.cache.synced):
+        election, cache = self.election, self.cluster.cache
+        assert isinstance(election, Election)
+
+        async def loaded() -> None:
+            if not self._has_seen_lock:
+                await election.look()
+                self._has_seen_lock = True
+                self._progress.notify()
+            await cache.synced()
+
+        async with election:
+            while term := await election.win(once=loaded):
                 async with term:
                     with (controllers := Controllers(self.cluster)).collecting():
                         tenure = Tenure(controllers, term, self._settings.lock.identity, self.stop)
                         # After a restore of etcd, the last leader's cache is as wrong as ours.
-                        await self._lead(tenure, self.cluster.cache.catch_up)
+                        await self._lead(tenure, functools.partial(cache.catch_up, since=term.free_since))
 
     async def _lead(self, tenure: Tenure, caught_up: Callable[[], Awaitable[None]]) -> None:
         def on_start() -> None:

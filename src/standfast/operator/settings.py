@@ -4,21 +4,28 @@ import contextlib
 import dataclasses
 import os
 import socket
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from standfast.client.selectors import EVERYTHING, Labels, Selector
+from standfast.kinds.base.wire import Json
 from standfast.leadership.lock import Timing
 from standfast.leadership.settings import ElectionKind, LockSettings, check_namespace, new_identity
-from standfast.leadership.sharing.rules import check_timing
 from standfast.operator import probes
 from standfast.operator.declarations import Declarations
-from standfast.operator.webhooks.server import WebhookSettings
 from standfast.operator.why import is_loopback
 from standfast.reconcile.why.answers import names_of
 from standfast.support.clock import require_seconds
 from standfast.support.errors import UsageError
+
+
+@dataclass(frozen=True)
+class WebhookSettings:
+    listener: socket.socket
+    name: str  # of the webhook configurations
+    certificates: Path | None = None  # none: our own
+    on_convert: Callable[[list[Json]], object] | None = None  # for the test fixture
 
 
 @dataclass(frozen=True)
@@ -91,6 +98,8 @@ def open_settings(
 
 
 def check_sharing(election: str, timing: Timing) -> None:
+    from standfast.leadership.sharing.rules import check_timing
+
     if election != "lease":
         raise UsageError(
             "--share needs the Lease election, since replicas agree on their parts in Leases that expire. "

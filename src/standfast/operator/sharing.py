@@ -209,6 +209,7 @@ class Sharing(Collector):
             for informer in informers:
                 filling = informer.filling()
                 updates = list_pages(api, informer.scope.collection)
+                stack.callback(lambda pages: side.call(pages.aclose()), updates)
                 while update := side.call(anext(updates, None)):
                     filling.take(update)
                     if now() > give_up:

@@ -1,16 +1,16 @@
 """Answers `standfast why`, on a loopback listener of its own."""
 
-import asyncio
 import ipaddress
 import socket
 from collections.abc import Callable
+from http import HTTPStatus
+from urllib.parse import SplitResult, parse_qsl
 
 import msgspec
-from aiohttp import web
 from msgspec.structs import replace
 
 from standfast.client.address import key_for
-from standfast.operator.port import Port
+from standfast.operator.ports.pages import Page, serve_pages
 from standfast.reconcile.controllers import Controllers
 from standfast.reconcile.why.answers import Answer, about_all, about_object, names_of
 
@@ -29,20 +29,16 @@ async def serve_why(
 ) -> None:
     """Until cancelled. `replica` says who is asked, and gives its work if it has any."""
 
-    async def why(request: web.Request) -> web.Response:
-        if not is_loopback(request.url.host or ""):  # a web page that has pointed its own name here
-            raise web.HTTPForbidden(text="Ask at 127.0.0.1.\n")
-        answer, controllers = replica()
+    def why(url: SplitResult) -> Page:
+        if not is_loopback(url.hostname or ""):  # a web page that has pointed its own name here
+            return Page(b"Ask at 127.0.0.1.\n", status=HTTPStatus.FORBIDDEN)
+        (answer, controllers), query = replica(), dict(parse_qsl(url.query))
         if controllers is not None:
-            answer = _answered(
-                answer, controllers, *(request.query.get(each, "") for each in ("kind", "namespace", "name"))
-            )
-        return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
+            asked = (query.get(each, "") for each in ("kind", "namespace", "name"))
+            answer = _answered(answer, controllers, *asked)
+        return Page(msgspec.json.encode(answer), "application/json")
 
-    app = web.Application()
-    app.add_routes([web.get("/why", why)])
-    async with Port(listener, most=_MOST_CONNECTIONS, patience=1.0).serving(app, shutdown_timeout=0.1):
-        await asyncio.Future()
+    await serve_pages(listener, {"/why": why}, most=_MOST_CONNECTIONS, patience=1.0)
 
 
 def _answered(answer: Answer, controllers: Controllers, kind_name: str, namespace: str, name: str) -> Answer:

@@ -50,6 +50,12 @@ class LeaseLock:
     def holder(self) -> str:
         return record.holder if (record := self._candidate.record) else ""
 
+    async def look(self) -> None:
+        """Before the campaign. If the Lease stays as free as it is now, the grant says since when."""
+        with contextlib.suppress(ApiError):  # the campaign reports it
+            record = await self._get(self._api.clock.now() + self._timing.request_timeout)
+            self._candidate.looked(record, self._api.clock.now())
+
     async def acquire(self) -> Grant:
         self._watches.watch(LEASE, [self._key], self._lease_changed)
         while not isinstance(step := self._candidate.to_acquire(self._api.clock.now()), Grant):
@@ -96,11 +102,15 @@ class LeaseLock:
                 # A stop must learn how this ended, or it could leave a Lease behind that it has just won.
                 await uninterrupted(self._write(step))
 
+    async def _get(self, deadline: float) -> Record | None:
+        try:
+            return Record.parse(parse(await self._until(deadline).get(LEASE, self._key)))
+        except NotFound:
+            return None
+
     async def _read(self, read: Read) -> None:
         try:
-            record = Record.parse(parse(await self._until(read.deadline).get(LEASE, self._key)))
-        except NotFound:
-            record = None
+            record = await self._get(read.deadline)
         except ApiError as error:
             self._failed(error)
             return

@@ -51,6 +51,8 @@ class Candidate:
         self._must_read = True
         self._may_hold = False
         self._hint: str | None = None
+        self._found_free: Record | None = None
+        self._free_since = math.inf  # it has been just so ever since
 
     # What to do next
 
@@ -100,11 +102,18 @@ class Candidate:
     def hinted(self, version: str) -> None:
         self._hint = version
 
+    def looked(self, record: Record | None, now: float) -> None:
+        """The answer to a read before the campaign, which decides nothing."""
+        if not (record and record.holder):
+            self._found_free, self._free_since = record, now
+
     def saw(self, record: Record | None, now: float) -> None:
         """The answer to a `Read`."""
         previous, self.record = self.record, record
         self._seen_at, self._must_read = now, False
         self._may_hold = self._is_ours(record)
+        if record != self._found_free:
+            self._free_since = math.inf
         if record is None:
             self._saw_none(previous, now)
             return
@@ -124,8 +133,8 @@ class Candidate:
         deadline = write.sent_at + self._timing.renew_deadline
         if write.purpose is Purpose.ACQUIRE and now < deadline:
             fence = self._last_fence = Fence(deadline, now=self._fence_clock, after=self._last_fence)
-            self._grant = Grant(int(record.version), fence)
-            self._renewed_at = write.sent_at
+            self._grant = Grant(int(record.version), fence, self._free_since)
+            self._renewed_at, self._free_since = write.sent_at, math.inf
         elif write.purpose is Purpose.RENEW and self._grant:
             if self._grant.fence.extend(deadline):
                 self._renewed_at = write.sent_at
@@ -138,7 +147,7 @@ class Candidate:
 
     def outrun(self, write: Write, now: float) -> None:
         """The write was refused because the Lease is no longer as it was seen."""
-        self._must_read = True
+        self._must_read, self._free_since = True, math.inf
         if write.base is None:
             self._free_at = now + self._timing.lease_duration  # someone holds it, even if it vanishes next
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import WSMsgType, web
 
-from standfast.operator.port import Port
+from standfast.operator.ports.app import AppPort
 from standfast.support.waiting import first_of
 
 V4, V5 = "v4.channel.k8s.io", "v5.channel.k8s.io"
@@ -28,7 +28,7 @@ class Channels:
         if not self._socket.can_prepare(request).protocol:
             raise web.HTTPBadRequest(text=otherwise)
 
-    async def serve(self, port: Port, work: Callable[[], Coroutine[Any, Any, None]]) -> web.StreamResponse:
+    async def serve(self, port: AppPort, work: Callable[[], Coroutine[Any, Any, None]]) -> web.StreamResponse:
         """Until the work is done, or the client has gone."""
         await self._socket.prepare(self._request)
         with port.answering(self._request), contextlib.suppress(ConnectionError):

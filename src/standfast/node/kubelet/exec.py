@@ -11,7 +11,7 @@ from aiohttp import web
 
 from standfast.node.kubelet.channels import CHUNK, V4, V5, Channels
 from standfast.node.pods.container import ContainerWorker
-from standfast.operator.port import Port
+from standfast.operator.ports.app import AppPort
 from standfast.process import ProcessGroup
 from standfast.support.errors import UsageError
 from standfast.support.redaction import as_message
@@ -28,7 +28,7 @@ _NO_SPDY = (
 _NO_TERMINAL = "A standfast node gives a command no terminal. Leave out -t."
 
 
-async def serve_exec(request: web.Request, port: Port, container: ContainerWorker) -> web.StreamResponse:
+async def serve_exec(request: web.Request, port: AppPort, container: ContainerWorker) -> web.StreamResponse:
     command = request.query.getall("command", [])
     wanted = [channel for channel, name in _PARAMETERS.items() if request.query.get(name) == "1"]
     if not container.actions:

@@ -14,7 +14,7 @@ from standfast.node.kubelet.channels import TIME_TO_READ_THE_REST
 from standfast.node.pods.container import ContainerWorker
 from standfast.node.pods.output import LogFile, Piece, Place
 from standfast.node.pods.pod import PodWorker
-from standfast.operator.port import Port
+from standfast.operator.ports.app import AppPort
 from standfast.support import clock
 from standfast.support.waiting import cancelled_by
 
@@ -65,7 +65,7 @@ def chosen_run(status: ContainerStatus, *, previous: bool) -> int:
 
 
 async def serve_logs(
-    request: web.Request, port: Port, worker: PodWorker, container: ContainerWorker
+    request: web.Request, port: AppPort, worker: PodWorker, container: ContainerWorker
 ) -> web.StreamResponse:
     query, log = request.query, container.log
     if query.get("stream", "All") != "All":

@@ -9,7 +9,7 @@ from aiohttp import web
 from standfast.node.kubelet.channels import CHUNK, V4, Channels
 from standfast.node.kubelet.listeners import own_addresses
 from standfast.node.pods.pod import PodWorker
-from standfast.operator.port import Port
+from standfast.operator.ports.app import AppPort
 from standfast.support.waiting import first_of
 
 _MOST_PORTS = 128  # a channel's number is one byte
@@ -22,7 +22,7 @@ _NO_SPDY = (
 _Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-async def serve_port_forward(request: web.Request, port: Port, worker: PodWorker) -> web.StreamResponse:
+async def serve_port_forward(request: web.Request, port: AppPort, worker: PodWorker) -> web.StreamResponse:
     channels = Channels(request, (V4,), _NO_SPDY)
     words = ",".join(request.query.getall("port", [])).split(",")
     numbers = [int(word) if re.fullmatch("[0-9]{1,5}", word) else 0 for word in words]

@@ -16,7 +16,7 @@ from standfast.node.kubelet.logs import serve_logs
 from standfast.node.kubelet.port_forward import serve_port_forward
 from standfast.node.pods.container import ContainerWorker
 from standfast.node.pods.pod import PodWorker
-from standfast.operator.port import Port
+from standfast.operator.ports.app import AppPort
 from standfast.support.errors import UsageError
 
 _MOST_CONNECTIONS = 512
@@ -51,7 +51,7 @@ def mutual_tls(certificate: Path, key: Path, client_authority: Path) -> ssl.SSLC
 
 async def serve_kubelet(settings: KubeletSettings, agent: Agent) -> None:
     """Until cancelled. The API server has checked the user's rights, so only it may call."""
-    port = Port(settings.listener, most=_MOST_CONNECTIONS, patience=1.0)
+    port = AppPort(settings.listener, most=_MOST_CONNECTIONS, patience=1.0)
 
     @web.middleware
     async def only_the_api_server(request: web.Request, handler: Handler) -> web.StreamResponse:

@@ -6,9 +6,7 @@ import dataclasses
 import functools
 import logging
 import os
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
@@ -20,7 +18,8 @@ from standfast.client.api import Api
 from standfast.client.typed import BorrowedClient
 from standfast.kinds.base.wire import Json
 from standfast.operator.declarations import Declarations
-from standfast.operator.port import Port
+from standfast.operator.ports.app import AppPort
+from standfast.operator.settings import WebhookSettings
 from standfast.operator.webhooks.admission import TIMEOUT_SECONDS, AdmissionRequest, Hook, admit
 from standfast.operator.webhooks.certificates import (
     CONFIGURATION_VARIABLE,
@@ -44,14 +43,6 @@ _MOST_ADMISSION_BYTES = 8 << 20  # an object and its old self, each at the API s
 _MOST_CONVERSION_BYTES = 128 << 20  # a whole list comes at once
 _MOST_CONNECTIONS = 1024
 _RETRY_PAUSE = 1.0
-
-
-@dataclasses.dataclass(frozen=True)
-class WebhookSettings:
-    listener: socket.socket
-    name: str  # of the webhook configurations
-    certificates: Path | None = None  # none: our own
-    on_convert: Callable[[list[Json]], object] | None = None  # for the test fixture
 
 
 class _Review(msgspec.Struct, Generic[T], rename="camel"):
@@ -83,7 +74,7 @@ class WebhookServer:
     ) -> None:
         self.problem = "Loading the webhooks' certificate."
         self._declared = declared
-        self._port = Port(settings.listener, most=_MOST_CONNECTIONS, patience=0.5)
+        self._port = AppPort(settings.listener, most=_MOST_CONNECTIONS, patience=0.5)
         self._api = dataclasses.replace(api, gate=_NoWrites())
         self._on_convert = settings.on_convert
         self._served = Served()

@@ -12,11 +12,8 @@ import math
 import resource
 import socket
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
-
-from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
 from standfast.support import clock
 from standfast.support.waiting import running
@@ -32,17 +29,8 @@ _RETRY_PAUSE = 0.02
 _TIME_TO_FLUSH = 0.1
 
 
-def _is_our_fault(record: logging.LogRecord) -> bool:
-    """aiohttp logs a traceback for each client that sends garbage or hangs up."""
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | ConnectionError))
-
-
-_server_log = logging.getLogger("standfast.http")
-_server_log.addFilter(_is_our_fault)
-
-
 class _Connection(asyncio.Protocol):
-    """Stands between a transport and aiohttp's protocol, and keeps the time that the client has left."""
+    """Stands between a transport and the HTTP protocol, and keeps the time that the client has left."""
 
     def __init__(self, peer: str, http: asyncio.Protocol) -> None:
         self.peer = peer
@@ -52,6 +40,11 @@ class _Connection(asyncio.Protocol):
         self.deadline = asyncio.timeout(REQUEST_SECONDS)
         self.lost = asyncio.Event()
         self._is_idle = False
+
+    @property
+    def is_at_rest(self) -> bool:
+        sending = self.transport and (self.transport.is_closing() or self.transport.get_write_buffer_size())
+        return self._is_idle and not sending
 
     def allow(self, seconds: float | None, *, is_idle: bool = False) -> None:
         self._is_idle = is_idle
@@ -92,42 +85,25 @@ class Port:
         self._warned_at = -math.inf
 
     @contextlib.asynccontextmanager
-    async def serving(
-        self, app: web.Application, *, shutdown_timeout: float, tls: ssl.SSLContext | None = None
+    async def accepting(
+        self,
+        http: Callable[[], asyncio.Protocol],
+        tls: ssl.SSLContext | None = None,
+        finish: Callable[[], Awaitable[None]] | None = None,
     ) -> AsyncIterator[None]:
-        app.on_response_prepare.append(self._on_response)
-        runner = web.AppRunner(
-            app, access_log=None, logger=_server_log, shutdown_timeout=shutdown_timeout, auto_decompress=False
-        )
-        await runner.setup()
-        assert runner.server
+        """`finish` comes between the last new connection and the closing of those that are open."""
         self._listener.setblocking(False)
         self._listener.listen(_BACKLOG)
         try:
-            async with running(self._accept(runner.server, tls)):
+            async with running(self._accept(http, tls)):
                 yield
         finally:
             self._listener.close()
-            await runner.cleanup()
+            if finish:
+                await finish()
             await self._close_all()
 
-    @contextlib.contextmanager
-    def answering(self, request: web.Request) -> Iterator[None]:
-        """For a handler that has read its request and needs time: meanwhile the connection is kept."""
-        connection = _connection_of(request)
-        if connection:
-            connection.allow(None)
-        try:
-            yield
-        finally:
-            if connection:
-                connection.allow(REQUEST_SECONDS)
-
-    async def _on_response(self, request: web.Request, _: web.StreamResponse) -> None:
-        if connection := _connection_of(request):
-            connection.allow(IDLE_SECONDS, is_idle=True)
-
-    async def _accept(self, server: web.Server, tls: ssl.SSLContext | None) -> None:
+    async def _accept(self, http: Callable[[], asyncio.Protocol], tls: ssl.SSLContext | None) -> None:
         loop = asyncio.get_running_loop()
         while True:
             try:
@@ -136,7 +112,7 @@ class Port:
                 self._warn(f"cannot accept a connection: {error.strerror}")
                 await asyncio.sleep(_RETRY_PAUSE)
                 continue
-            connection = _Connection(address[0], server())
+            connection = _Connection(address[0], http())
             self._open[connection] = asyncio.create_task(self._keep(connection, accepted, tls))
             await asyncio.sleep(0)  # however many are queued, the loop's other work goes on
             while len(self._open) > self._most:
@@ -169,8 +145,8 @@ class Port:
         await asyncio.wait([task])
 
     async def _close_all(self) -> None:
-        if self._open:
-            await asyncio.wait(self._open.values(), timeout=_TIME_TO_FLUSH)
+        if busy := [task for connection, task in self._open.items() if not connection.is_at_rest]:
+            await asyncio.wait(busy, timeout=_TIME_TO_FLUSH)
         tasks = list(self._open.values())
         for task in tasks:
             task.cancel()
@@ -182,6 +158,11 @@ class Port:
             log.warning("Port %d %s.", self._listener.getsockname()[1], trouble)
 
 
-def _connection_of(request: web.Request) -> _Connection | None:
-    protocol = request.transport.get_protocol() if request.transport else None
-    return protocol if isinstance(protocol, _Connection) else None
+def allow(transport: asyncio.BaseTransport | None, seconds: float | None, *, is_idle: bool = False) -> None:
+    """Gives the client that long for its next step. `None` is for while it waits for us."""
+    if transport and isinstance(connection := transport.get_protocol(), _Connection):
+        connection.allow(seconds, is_idle=is_idle)
+
+
+def answered(transport: asyncio.BaseTransport | None) -> None:
+    allow(transport, IDLE_SECONDS, is_idle=True)

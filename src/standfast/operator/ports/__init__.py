@@ -1,0 +1,1 @@
+"""Serving HTTP to clients that may be slow, or too many."""
