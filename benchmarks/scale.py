@@ -1,25 +1,29 @@
-"""standfast alone, at scale: growth, a relist, latency under a backlog, idling, timers and a plan.
+"""standfast alone, at scale: growth, a relist, a backlog, idling, timers, a plan, churn and blobs.
 
-.venv/bin/python -m benchmarks.scale [growth] [backlog] [timers] [plan]
+.venv/bin/python -m benchmarks.scale [growth] [backlog] [timers] [plan] [churn] [blobs]
 """
 
 import argparse
 import asyncio
+import base64
 import contextlib
 import itertools
+import random
 import re
 import statistics
 import sys
 from asyncio.subprocess import PIPE
 from pathlib import Path
 
+from benchmarks.edits import steadily, timing_edits
 from benchmarks.subjects import timed_widgets
 from benchmarks.subjects.widgets import Widget
+from benchmarks.unlike_pods import create_unlike_pods, name_of
 from benchmarks.work import Usage, create_all, pod, usage_of, widget
 from standfast import Client
 from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
-from standfast.kinds.core_v1 import ConfigMap
+from standfast.kinds.core_v1 import ConfigMap, Pod
 from standfast.process import ScratchFolder
 from standfast.support import clock
 from standfast.testing import ControlPlane, FaultProxy
@@ -28,6 +32,8 @@ from standfast.testing.replica import ReplicaProcess, eventually
 SUBJECTS = Path(__file__).with_name("subjects")
 PATIENCE = 900
 IDLE_SECONDS = 60
+POD_CHANGES, WIDGET_EDITS = 180, 20  # in each second of churn
+BLOBS, BLOB_BYTES = 200, 1_000_000
 
 
 class Bench:
@@ -171,6 +177,43 @@ async def plan(bench: Bench, count: int) -> None:
     print(f"  in {clock.now() - began:.1f} s and {peak:.0f} MiB")
 
 
+async def churn(bench: Bench, count: int) -> None:
+    """Pods' statuses change, which costs a pass each. Widgets are edited, which costs two writes besides."""
+    widgets = count // 10
+    await install_crds(bench.client, crds_for([Widget]))
+    await create_all(bench.client, map(widget, range(widgets)))
+    await create_unlike_pods(bench.kubeconfig, "default", count)
+
+    async def restart(number: int) -> None:
+        patch = [{"op": "add", "path": "/status/containerStatuses/0/restartCount", "value": 10 + number}]
+        await bench.client.patch(Pod, name_of(number % count), patch, subresource="status")
+
+    with bench.start("pods_and_widgets.py", count) as replica:
+        await has_passed(replica, count + widgets)
+        async with timing_edits(bench.client, widgets, WIDGET_EDITS, "Churn"), steadily(POD_CHANGES, restart):
+            before = usage_of(replica.pid).cpu
+            await asyncio.sleep(IDLE_SECONDS)
+            cpu, peak = usage_of(replica.pid)
+    share, rate = (cpu - before) / IDLE_SECONDS, POD_CHANGES + WIDGET_EDITS
+    print(f"  {rate} changes a second: {share / rate * 1000:.2f} ms of CPU each, resyncs included")
+    print(f"  {share:.1%} of a core, and {peak:.0f} MiB")
+
+
+async def blobs(bench: Bench, _: int) -> None:
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "blobs"}}
+    await bench.client.create(namespace)
+    for number in range(BLOBS):
+        text = base64.b64encode(random.Random(number).randbytes(BLOB_BYTES * 3 // 4)).decode()
+        metadata = {"name": f"blob-{number}", "namespace": "blobs"}
+        await bench.client.create(
+            namespace | {"kind": "ConfigMap", "metadata": metadata, "data": {"a": text}}
+        )
+    with bench.start("read_blobs.py", BLOBS, None, "--namespace=blobs") as replica:
+        await eventually(lambda: "ALL SEEN" in replica.output, "every blob to be read", PATIENCE)
+        peak, size = usage_of(replica.pid).peak, BLOBS * BLOB_BYTES / 2**20
+    print(f"{BLOBS} objects of 1 MB: a peak of {peak:.0f} MiB, {peak / size:.2f} times their {size:.0f} MiB")
+
+
 async def _edit(client: Client, number: int) -> float:
     async def is_served() -> bool:
         found = await client.list(ConfigMap, fields=f"metadata.name=widget-{number}")
@@ -182,8 +225,11 @@ async def _edit(client: Client, number: int) -> float:
     return clock.now() - began
 
 
+WORKS = (growth, backlog, timers, plan, churn, blobs)
+
+
 async def main(works: list[str], count: int) -> None:
-    for work in (growth, backlog, timers, plan):
+    for work in WORKS:
         if work.__name__ in works:
             with ControlPlane() as plane, ScratchFolder("standfast-benchmark-") as folder:
                 async with Client(plane.kubeconfig) as client:
@@ -192,7 +238,7 @@ async def main(works: list[str], count: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("works", nargs="*", default=["growth", "backlog", "timers", "plan"])
+    parser.add_argument("works", nargs="*", default=[work.__name__ for work in WORKS])
     parser.add_argument("--count", type=int, default=10_000)
     options = parser.parse_args()
     asyncio.run(main(options.works, options.count))

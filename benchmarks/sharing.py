@@ -6,12 +6,12 @@
 import argparse
 import asyncio
 import contextlib
-import itertools
 import os
 import re
 import signal
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
+from benchmarks.edits import timing_edits
 from benchmarks.scale import PATIENCE, Bench, metric
 from benchmarks.subjects.widgets import Widget
 from benchmarks.work import create_all, usage_of, widget
@@ -19,7 +19,6 @@ from standfast import Client
 from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
 from standfast.kinds.coordination_v1 import Lease
-from standfast.kinds.core_v1 import ConfigMap
 from standfast.leadership.sharing.buckets import COUNT
 from standfast.process import ScratchFolder
 from standfast.support import clock
@@ -86,41 +85,6 @@ async def converge(fleet: Fleet, client: Client, count: int) -> list[float]:
     return [usage_of(each.pid).cpu for each in fleet.replicas]
 
 
-@contextlib.asynccontextmanager
-async def timing_edits(client: Client, count: int, title: str) -> AsyncIterator[None]:
-    """Edits one object after another throughout the block, and prints how long they waited."""
-    asked: dict[tuple[str, str], float] = {}
-    waits: list[float] = []
-    numbers = itertools.cycle(range(min(count, 1000)))
-
-    async def edit() -> None:
-        for number in numbers:
-            asked[f"widget-{number}", text := str(clock.now())] = clock.now()
-            await client.patch(Widget, f"widget-{number}", {"spec": {"text": text}})
-            await asyncio.sleep(1 / _EDITS_A_SECOND)
-
-    async def watch() -> None:
-        async for change in client.watch(ConfigMap):
-            has_listed.set()
-            if at := asked.pop(
-                (change.object.metadata.name, (change.object.data or {}).get("text", "")), None
-            ):
-                waits.append(clock.now() - at)
-
-    has_listed = asyncio.Event()
-    async with running(watch()):
-        await has_listed.wait()
-        await asyncio.sleep(3)  # for the rest of the list
-        async with running(edit()):
-            yield
-        await eventually(
-            lambda: len(asked) <= 1, "every edit to be served", 60
-        )  # the last may not have been sent
-    waits.sort()
-    median = waits[len(waits) // 2]
-    print(f"{title}: {len(waits)} edits waited {median:.2f} s at the median, {waits[-1]:.2f} s at worst")
-
-
 async def moves(fleet: Fleet, client: Client, count: int) -> None:
     async def settle() -> None:
         await fleet.divided()
@@ -135,13 +99,13 @@ async def moves(fleet: Fleet, client: Client, count: int) -> None:
     in_all = await fleet.writes() - before
     print(f"Writes to objects when a replica joined: {written:.0f}. When it stopped: {in_all:.0f}")
 
-    async with timing_edits(client, count, "A replica joins"):
+    async with timing_edits(client, count, _EDITS_A_SECOND, "A replica joins"):
         fleet.start("--share")
         await settle()
-    async with timing_edits(client, count, "A replica stops"):
+    async with timing_edits(client, count, _EDITS_A_SECOND, "A replica stops"):
         await fleet.end()
         await settle()
-    async with timing_edits(client, count, "A replica crashes"):
+    async with timing_edits(client, count, _EDITS_A_SECOND, "A replica crashes"):
         await fleet.end(signal.SIGKILL)
         await settle()
 

@@ -2,13 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from standfast import Client
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 _CREATORS = 32
 
@@ -25,13 +26,17 @@ def usage_of(pid: int) -> Usage:
 
 
 async def create_all(client: Client, manifests: Iterable[Json]) -> None:
-    remaining = iter(manifests)
+    await for_each(manifests, client.create)
 
-    async def create() -> None:
-        for manifest in remaining:
-            await client.create(manifest)
 
-    await asyncio.gather(*(create() for _ in range(_CREATORS)))
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]]) -> None:
+    remaining = iter(items)
+
+    async def go_on() -> None:
+        for item in remaining:
+            await work(item)
+
+    await asyncio.gather(*(go_on() for _ in range(_CREATORS)))
 
 
 def pod(number: int) -> Json:

@@ -1,4 +1,4 @@
-"""Benchmarks standfast beside kopf and cloudcoil against one real API server. Linux only.
+"""Benchmarks standfast beside kopf, cloudcoil and a floor, against one real API server. Linux only.
 
 The exit status is 1 if a runtime could not be installed or did not finish. A missed requirement is only
 reported: this is no timed test.
@@ -20,6 +20,7 @@ from benchmarks.compare.runtimes import RUNTIMES, EarlierStandfast, Runtime
 from benchmarks.compare.trial import Trial
 from benchmarks.compare.works import WORKS
 from benchmarks.subjects.widgets import Widget
+from benchmarks.unlike_pods import create_unlike_pods
 from benchmarks.work import create_all, pod
 from standfast import Client
 from standfast.deploy.crd.definition import crds_for
@@ -52,6 +53,7 @@ def _options() -> argparse.Namespace:
     add("--against", metavar="COMMIT", help="compare with standfast as of that commit, and with no peer")
     add("--rounds", type=_positive, default=1, metavar="N", help="report the median of N (default: 1)")
     add("--pods", type=_positive, default=10_000, metavar="N", help="of the cold start (default: 10000)")
+    add("--unlike", action="store_true", help="those Pods differ, and have statuses and three managers")
     add("--widgets", type=_positive, default=2000, metavar="N", help="to converge; half are handed over")
     add("--timeout", type=_positive, default=180, metavar="SECONDS", help="for each wait (default: 180)")
     add("--json", type=_output_file, metavar="FILE", help="write every round's figures")
@@ -94,18 +96,21 @@ async def _measure(
         if pods := results.counts.get("cold-start"):
             _say(f"Creating {pods:,} Pods")
             await add_namespace(client, _PODS)
-            await create_all(client, map(pod, range(pods)))
+            if options.unlike:
+                await create_unlike_pods(plane.kubeconfig, _PODS, pods)
+            else:
+                await create_all(client, map(pod, range(pods)))
 
     # The runtimes take turns, also at going first, so that a change in the machine's load hits all alike.
     for work, turn, place in itertools.product(results.counts, range(options.rounds), range(len(runtimes))):
         runtime = runtimes[(place + turn) % len(runtimes)]
-        if work in results.unfinished.get(runtime.name, {}):
+        if work not in runtime.works or work in results.unfinished.get(runtime.name, {}):
             continue
         _say(f"{work}, round {turn + 1}: {runtime.name}")
         namespace = _PODS if work == "cold-start" else f"{work}-{runtime.name}-{turn}"
         async with Client(plane.kubeconfig, namespace=namespace) as client:
             await add_namespace(client, namespace)
-            await runtime.prepare(client, namespace)
+            await runtime.prepare(plane, client, namespace)
             with ScratchFolder("standfast-benchmark-") as folder, ExitStack() as processes:
                 trial = Trial(runtime, plane, client, namespace, folder.path, processes, options.timeout)
                 try:

@@ -19,12 +19,15 @@ def as_text(results: Results) -> str:
     verdicts = [["Required of standfast", "", "found", ""]]
     charts = []
     for measure in results.measures:
-        title, verdict = results.title(measure), results.verdict(measure)
+        title = results.title(measure)
         table.append([title, *(results.shown(name, measure) for name in results.versions)])
-        verdicts.append([title, verdict.required, verdict.found, _MET[verdict.met]])
-        if measure.share and (ratio := results.against_earlier(measure)):
-            verdicts[-1] = [title, "against the earlier one", f"{ratio:.3f} times", ""]
-        if measure.share:
+        if measure.unit and (ratio := results.ratio(measure, "earlier")):
+            verdicts.append([title, "against the earlier one", f"{ratio:.3f} times", ""])
+        else:
+            verdicts += (
+                [title, each.required, each.found, _MET[each.met]] for each in results.verdicts(measure)
+            )
+        if measure.unit:
             bars = [
                 [f"  {name}", f"{_bar(part)} {results.shown(name, measure)}".strip()]
                 for name, part in results.bars(measure).items()
@@ -41,14 +44,14 @@ def as_json(results: Results) -> str:
     medians = {
         name: {each.key: results.median(name, each) for each in results.measures} for name in results.versions
     }
-    requirements = {each.key: results.verdict(each)._asdict() for each in results.measures}
+    requirements = {each.key: [one._asdict() for one in results.verdicts(each)] for each in results.measures}
     whole = dataclasses.asdict(results) | {"medians": medians, "requirements": requirements}
     return json.dumps(whole, indent=2) + "\n"
 
 
 def as_svg(results: Results) -> str:
     shapes, y = [], 0
-    for measure in (each for each in results.measures if each.share):
+    for measure in (each for each in results.measures if each.unit):
         y += _LINE
         shapes.append(f'<text x="8" y="{y}" font-weight="bold">{escape(results.title(measure))}</text>')
         for name, part in results.bars(measure).items():

@@ -5,26 +5,40 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
+class Target(NamedTuple):
+    """At most so many `times` the figure of `peer`. With no peer, `times` is the figure."""
+
+    peer: str
+    times: float
+
+
 class Measure(NamedTuple):
     key: str
     work: str
     title: str
     unit: str
-    share: int = 0  # standfast may take at most 1/share of kopf's figure,
-    limit: float = 0  # or, without a share, at most this
+    targets: tuple[Target, ...]
 
     def show(self, value: float) -> str:
         digits = {"MiB": 0, "s": 3 if value < 1 else 2}.get(self.unit, 2)
         return f"{value:.{digits}f} {self.unit}".strip()
 
 
+def _measure(key: str, work: str, title: str, unit: str, targets: dict[str, float]) -> Measure:
+    return Measure(key, work, title, unit, tuple(map(Target, targets, targets.values())))
+
+
+_COLD, _CONVERGE = "Cold start, {:,} Pods:", "Converge, {:,} objects:"
 MEASURES = (
-    Measure("cold_start_cpu", "cold-start", "Cold start, {:,} Pods: CPU", "s", share=5),
-    Measure("cold_start_memory", "cold-start", "Cold start, {:,} Pods: peak memory", "MiB", share=4),
-    Measure("converge_cpu", "converge", "Converge, {:,} objects: CPU", "s", share=2),
-    Measure("writes_at_first", "converge", "Writes per object, at first", "", limit=2),
-    Measure("writes_after_restart", "converge", "Writes per object, after a restart", "", limit=0),
-    Measure("handover", "handover", "Handover, {:,} objects", "s", share=10),
+    _measure("cold_start_cpu", "cold-start", f"{_COLD} CPU", "s", {"floor": 1.7, "kopf": 0.2}),
+    _measure("cold_start_wall", "cold-start", f"{_COLD} wall time", "s", {"floor": 1.3}),
+    _measure("cold_start_memory", "cold-start", f"{_COLD} peak memory", "MiB", {"floor": 0.9, "kopf": 0.25}),
+    _measure("converge_cpu", "converge", f"{_CONVERGE} CPU", "s", {"kopf-untuned": 0.21, "kopf": 0.5}),
+    _measure("converge_wall", "converge", f"{_CONVERGE} wall time", "s", {"kopf-untuned": 0.45}),
+    _measure("converge_server", "converge", f"{_CONVERGE} the control plane's CPU", "s", {}),
+    _measure("writes_at_first", "converge", "Writes per object, at first", "", {"": 2}),
+    _measure("writes_after_restart", "converge", "Writes per object, after a restart", "", {"": 0}),
+    _measure("handover", "handover", "Handover, {:,} objects", "s", {"kopf": 0.1}),
 )
 
 
@@ -64,26 +78,27 @@ class Results:
     def shown(self, runtime: str, measure: Measure) -> str:
         if (value := self.median(runtime, measure)) is not None:
             return measure.show(value)
-        return "not installed" if runtime in self.not_installed else "did not finish"
+        if runtime in self.not_installed:
+            return "not installed"
+        return "did not finish" if measure.work in self.unfinished.get(runtime, {}) else "-"
 
-    def against_earlier(self, measure: Measure) -> float | None:
+    def ratio(self, measure: Measure, peer: str) -> float | None:
         """The median of the ratios within each round, which the machine's changing speed affects least."""
-        if not all(self.median(runtime, measure) for runtime in ("standfast", "earlier")):
+        if not all(self.median(runtime, measure) for runtime in ("standfast", peer)):
             return None
-        pairs = zip(self.rounds["standfast"][measure.key], self.rounds["earlier"][measure.key], strict=True)
-        return statistics.median(ours / earlier for ours, earlier in pairs)
+        pairs = zip(self.rounds["standfast"][measure.key], self.rounds[peer][measure.key], strict=True)
+        return statistics.median(ours / theirs for ours, theirs in pairs)
 
     def bars(self, measure: Measure) -> dict[str, float]:
         """Each runtime's figure as a part of the greatest."""
-        values = {runtime: self.median(runtime, measure) or 0 for runtime in self.versions}
-        return {runtime: value / (max(values.values()) or 1) for runtime, value in values.items()}
+        values = {runtime: value for runtime in self.versions if (value := self.median(runtime, measure))}
+        return {runtime: value / max(values.values()) for runtime, value in values.items()}
 
-    def verdict(self, measure: Measure) -> Verdict:
-        ours, kopfs = self.median("standfast", measure), self.median("kopf", measure)
-        required = f"at most 1/{measure.share} of kopf's" if measure.share else f"at most {measure.limit:g}"
-        if ours is not None and not measure.share:
-            return Verdict(required, f"{ours:.4g}", ours <= measure.limit)
-        if not ours or not kopfs:
-            return Verdict(required, "-", None)
-        found = f"1/{kopfs / ours:.2f}" if ours < kopfs else f"{ours / kopfs:.2f} times"
-        return Verdict(required, found, ours * measure.share <= kopfs)
+    def verdicts(self, measure: Measure) -> list[Verdict]:
+        verdicts = []
+        for peer, times in measure.targets:
+            found = self.ratio(measure, peer) if peer else self.median("standfast", measure)
+            required = f"at most {times:g}{f' times {peer}' if peer else ''}"
+            is_met = None if found is None else found <= times
+            verdicts.append(Verdict(required, "-" if found is None else f"{found:.3g}", is_met))
+        return verdicts

@@ -12,6 +12,7 @@ from standfast import Client, Resource
 from standfast.client import NotFound
 from standfast.deploy.install import install_crds
 from standfast.kinds.coordination_v1 import Lease
+from standfast.testing import ControlPlane
 
 _SUBJECTS = Path(__file__).parents[1] / "subjects"
 _PEERS = Path(__file__).parents[1] / "peers"
@@ -23,6 +24,7 @@ class Runtime(ABC):
     started = "STARTED"  # what a standby prints once its imports are over
     python: Path
     env: Mapping[str, str] = {}
+    works: tuple[str, ...] = ("cold-start", "converge", "handover")
 
     @abstractmethod
     def install(self) -> None: ...
@@ -31,7 +33,7 @@ class Runtime(ABC):
     def command(self, subject: str, namespace: str, rank: int) -> list[str | Path]:
         """Python's arguments. `rank` counts the replicas started before this one."""
 
-    async def prepare(self, client: Client, namespace: str) -> None:
+    async def prepare(self, plane: ControlPlane, client: Client, namespace: str) -> None:
         """Leaves no lock of an earlier trial to be waited out."""
         await client.delete(Lease, "read-pods", namespace=namespace)
 
@@ -71,6 +73,21 @@ class EarlierStandfast(Standfast):
         self.env = {"PYTHONPATH": str(unpack_standfast(self.version))}
 
 
+class Floor(Standfast):
+    """No runtime, but about the least that Python can spend."""
+
+    name = "floor"
+    version = ""
+    works = ("cold-start",)
+
+    def command(self, subject: str, namespace: str, rank: int) -> list[str | Path]:
+        return [_PEERS / f"floor_{subject}.py"]
+
+    async def prepare(self, plane: ControlPlane, client: Client, namespace: str) -> None:
+        url = f"{plane.server}/api/v1/namespaces/{namespace}/pods"
+        self.env = {"URL": url, "TOKEN": plane.token, "CA_FILE": str(plane.ca_file)}
+
+
 class KopfPeering(Resource, group="kopf.dev", version="v1"):
     status: dict[str, Any]
 
@@ -88,7 +105,7 @@ class Kopf(Runtime):
         # Replicas of equal priority all pause.
         return ["-m", "kopf", "run", "--quiet", f"--namespace={namespace}", f"--priority={99 - rank}", *files]
 
-    async def prepare(self, client: Client, namespace: str) -> None:
+    async def prepare(self, plane: ControlPlane, client: Client, namespace: str) -> None:
         await install_crds(client, [_peering_crd()])
         await client.delete(KopfPeering, "default", namespace=namespace)
         metadata = {"name": "default", "namespace": namespace}
@@ -117,7 +134,7 @@ class Cloudcoil(Runtime):
 
 
 RUNTIMES: dict[str, Runtime] = {
-    runtime.name: runtime for runtime in (Standfast(), Kopf(), UntunedKopf(), Cloudcoil())
+    runtime.name: runtime for runtime in (Standfast(), Floor(), Kopf(), UntunedKopf(), Cloudcoil())
 }
 
 

@@ -1,9 +1,10 @@
 """One runtime at one work: its namespace, its processes, and ways to watch them from outside."""
 
 import asyncio
+import contextlib
 import inspect
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,9 +14,15 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.compare.runtimes import Runtime
 from benchmarks.work import usage_of
-from standfast import Client
+from standfast import Client, Resource
+from standfast.client.address import Collection
+from standfast.client.config.loading import load_config
+from standfast.client.environment import Environment
+from standfast.kinds.base.resource import kind_of
 from standfast.process import describe_exit
+from standfast.support import clock
 from standfast.support.errors import StandfastError
+from standfast.support.waiting import running
 from standfast.testing import ControlPlane
 from standfast.testing.replica import ReplicaProcess, eventually
 
@@ -78,6 +85,27 @@ class Trial:
             return and_also is None or await and_also()
 
         await self.until(replica, is_done, "its work to be done")
+
+    def servers_cpu(self) -> float:
+        return sum(usage_of(each.process.pid).cpu for each in self.plane._components)
+
+    @contextlib.asynccontextmanager
+    async def following(self, kind: type[Resource]) -> AsyncIterator[list[float]]:
+        """The times of all changes. It decodes nothing, so that it takes little CPU from the others."""
+        api, times = Environment(load_config(self.plane.kubeconfig)).connect("benchmark"), list[float]()
+        collection = Collection(kind_of(kind), self.namespace)
+        version = [page async for page in api.pages(collection)][-1].metadata.resource_version
+        stream = await api.watch(collection, version, 3600)
+
+        async def follow() -> None:
+            async for line in stream.lines():
+                if line.startswith(b'{"type":"MODIFIED"'):
+                    times.append(clock.now())
+
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(api.transport.close)
+            await stack.enter_async_context(running(follow()))
+            yield times
 
     async def writes(self) -> int:
         """How many the server has answered so far, refused ones and those that changed nothing included."""

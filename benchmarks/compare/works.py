@@ -18,16 +18,19 @@ _LOCK_POLL = 2.0  # how often cloudcoil's standby looks at the Lease
 
 
 async def cold_start(trial: Trial, pods: int) -> Figures:
-    replica = trial.start("read_pods", COUNT=str(pods))
+    began, replica = clock.now(), trial.start("read_pods", COUNT=str(pods))
     await trial.until(replica, lambda: "ALL SEEN" in replica.output, "every Pod to be read", pause=0.005)
-    usage = usage_of(replica.pid)
-    return {"cold_start_cpu": usage.cpu, "cold_start_memory": usage.peak}
+    took, usage = clock.now() - began, usage_of(replica.pid)
+    return {"cold_start_cpu": usage.cpu, "cold_start_wall": took, "cold_start_memory": usage.peak}
 
 
 async def converge(trial: Trial, widgets: int) -> Figures:
     await create_all(trial.client, map(widget, range(widgets)))
     at_start = await trial.writes()
-    first = await _converged(trial, widgets)
+    async with trial.following(Widget) as changes:
+        began, servers_cpu = clock.now(), trial.servers_cpu()
+        first = await _converged(trial, widgets)
+        servers_cpu = trial.servers_cpu() - servers_cpu
     cpu, at_rest = usage_of(first.pid).cpu, await trial.writes()
 
     old_holder = await trial.holder()
@@ -44,6 +47,8 @@ async def converge(trial: Trial, widgets: int) -> Figures:
     await _edit_is_served(trial, second)  # a replica that does nothing at all writes nothing too
     return {
         "converge_cpu": cpu,
+        "converge_wall": changes[-1] - began,
+        "converge_server": servers_cpu,
         "writes_at_first": (at_rest - at_start) / widgets,
         "writes_after_restart": (after_restart - at_rest) / widgets,
     }
