@@ -144,3 +144,10 @@ def test_a_write_without_an_answer_stays_in_doubt_into_the_next_term():
 def test_unsafe_timings_are_refused(durations):
     with pytest.raises(UsageError):
         Timing(*durations)
+
+
+def test_a_holder_that_was_seen_before_the_campaign_is_not_forgotten():
+    candidate = Candidate("me", Timing())
+    candidate.looked(record("other"), now=0)
+    candidate.saw(None, now=10)
+    assert not isinstance(candidate.to_acquire(10), Write)

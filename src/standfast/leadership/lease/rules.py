@@ -103,7 +103,9 @@ class Candidate:
         self._hint = version
 
     def looked(self, record: Record | None, now: float) -> None:
-        """The answer to a read before the campaign, which decides nothing."""
+        """The answer to a read before the campaign, which may be long in coming and reads again."""
+        self.saw(record, now)
+        self._must_read = True
         if not (record and record.holder):
             self._found_free, self._free_since = record, now
 
