@@ -172,6 +172,7 @@ def comparable(objects):
         ("examples/webhooks.py", ["-A", "--fence"]),
         ("examples/webhooks.py", ["--webhook-secret=tls", "--lock-name=b", "-l", "shard!=a", "--replicas=5"]),
         ("odd.py", ["-A"]),
+        ("examples/website.py", ["--share"]),
         ("examples/machine-config", ["--election=none"]),
         ("standfast.controllers.etcd", ["-A", "--election=for-life", "--grace=1m"]),
     ],
@@ -182,14 +183,18 @@ def test_helm_renders_what_the_plain_yaml_holds(generate, helm, tmp_path, target
     generate(target, "-n", "ignored", *flags, "--helm", chart := tmp_path / "chart")
     helm("lint", "--strict", chart)
     dice, has_lease = random.Random(str(flags)), "election" not in str(flags)
+    shares = "--share" in flags
     for turn, name in enumerate(["a", "1.2.x", "9" * 53, "no", "a-b"]):
         home = dice.choice(["default", "1e3", "n" * 63, "null"])
         values = random_values(dice, home, has_lease) if turn else {}
+        if shares and turn:
+            values |= {"share": turn % 2 == 0, "fence": {"enabled": turn == 1}}
         plain = generate(target, "-n", home, *flags, values=values).all
         rendered = parsed(helm("template", name, chart, "-n", home, "-f", tmp_path / "values.yaml"))
         crds = [each for each in rendered if each["kind"] == "CustomResourceDefinition"]
         assert all(KEEP.items() <= each["metadata"]["annotations"].items() for each in crds)
         assert comparable(rendered) == comparable(plain), values
+        assert ("--share" in str(rendered)) == values.get("share", shares)
 
 
 def test_each_value_reaches_its_place(generate):
