@@ -35,11 +35,13 @@ async def timing_edits(client: Client, count: int, rate: float, title: str) -> A
     """Edits one of `count` Widgets after another, and prints how long their children took to show it."""
     asked: dict[str, float] = {}
     waits: list[float] = []
+    answers: list[float] = []  # the server's time for the edit alone, to tell its slowness from ours
     listed: set[str] = set()
 
     async def edit(number: int) -> None:
-        asked[text := f"{title} {number}"] = clock.now()
+        asked[text := f"{title} {number}"] = began = clock.now()
         await client.patch(Widget, f"widget-{number % count}", {"spec": {"text": text}})
+        answers.append(clock.now() - began)
 
     async def watch() -> None:
         async for change in client.watch(ConfigMap):
@@ -52,9 +54,13 @@ async def timing_edits(client: Client, count: int, rate: float, title: str) -> A
         async with steadily(rate, edit):
             yield
         await eventually(lambda: not asked, "every edit to be served", 60)
-    waits.sort()
-    median, nearly_all = (waits[int(len(waits) * share)] for share in (0.5, 0.99))
-    print(
-        f"{title}: {len(waits)} edits waited {median:.3f} s at the median, "
-        f"{nearly_all:.3f} s at the 99th percentile and {waits[-1]:.3f} s at worst"
+    print(f"{title}: {len(waits)} edits waited {_spread(waits)}")
+    print(f"  the server alone answered them in {_spread(answers)}")
+
+
+def _spread(seconds: list[float]) -> str:
+    median, nearly_all = (sorted(seconds)[int(len(seconds) * share)] for share in (0.5, 0.99))
+    return (
+        f"{median:.3f} s at the median, {nearly_all:.3f} s at the 99th percentile "
+        f"and {max(seconds):.3f} s at worst"
     )

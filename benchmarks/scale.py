@@ -19,7 +19,7 @@ from benchmarks.edits import steadily, timing_edits
 from benchmarks.subjects import timed_widgets
 from benchmarks.subjects.widgets import Widget
 from benchmarks.unlike_pods import create_unlike_pods, name_of
-from benchmarks.work import Usage, create_all, pod, usage_of, widget
+from benchmarks.work import Usage, create_all, memory_of, pod, usage_of, widget
 from standfast import Client
 from standfast.deploy.crd.definition import crds_for
 from standfast.deploy.install import install_crds
@@ -210,8 +210,10 @@ async def blobs(bench: Bench, _: int) -> None:
         )
     with bench.start("read_blobs.py", BLOBS, None, "--namespace=blobs") as replica:
         await eventually(lambda: "ALL SEEN" in replica.output, "every blob to be read", PATIENCE)
-        peak, size = usage_of(replica.pid).peak, BLOBS * BLOB_BYTES / 2**20
+        await asyncio.sleep(35)  # by then it has given its free heap back
+        peak, kept, size = usage_of(replica.pid).peak, memory_of(replica.pid), BLOBS * BLOB_BYTES / 2**20
     print(f"{BLOBS} objects of 1 MB: a peak of {peak:.0f} MiB, {peak / size:.2f} times their {size:.0f} MiB")
+    print(f"  {peak / kept:.2f} times the {kept:.0f} MiB that the process keeps")
 
 
 async def _edit(client: Client, number: int) -> float:
