@@ -16,6 +16,7 @@ from tests.locks.steps import LOCK
 PROGRAM = """
 import asyncio, multiprocessing, os, signal, sys, time, standfast
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 lead = standfast.lead({lock!r}, namespace=sys.argv[1], identity="a", grace=100)
 
 async def main():
