@@ -56,6 +56,7 @@ ALL = {
         is_a_program=True,
     ),
     "machine-config": Example("machine-config", ["machine-config/crds", "machine-config/config.yaml"]),
+    "web-chart": Example("web-chart", ["web-chart/crds", "web-chart/config.yaml"]),
     "redis": Example("redis_operator.py", ["redis_operator.yaml"], check_flags=["--node", "--quiet=4s"]),
 }
 
