@@ -11,6 +11,7 @@ from standfast.kinds.core_v1 import ConfigMap, Secret
 from tests.harness.widgets import Widget
 
 IS_OLD = os.environ.get("IS_OLD") == "yes"
+KEEPS_DATA = os.environ.get("KEEPS_DATA") == "yes"
 DEFECT = Path(os.environ["DEFECT_FILE"]).read_text()
 operator = Operator("small")
 served = set()
@@ -24,8 +25,23 @@ def login(widget, part, password):
     return Secret(metadata=named(widget, part), string_data={"url": f"db://app:{password}@db"})
 
 
+async def keep_data(widget, ctx):
+    await ctx.apply(ConfigMap(metadata=named(widget, "kept")), keep=True)
+    if not widget.status.length:  # so these two never come back
+        for part, mark in [
+            ("claim", {"annotations": {"helm.sh/resource-policy": "keep"}}),
+            ("seed", {"labels": {"standfast.dev/seed-of": "small"}}),
+        ]:
+            await ctx.apply(ConfigMap(metadata=ObjectMeta(name=part, **mark)), owned=False)
+
+
 @operator.reconcile(Widget, owns=[ConfigMap, Deployment, Secret], prune=DEFECT != "no pruning")
 async def handle(widget, ctx):
+    if KEEPS_DATA:
+        await keep_data(widget, ctx)
+        await ctx.apply(ConfigMap(metadata=named(widget, "plain")))
+        widget.status.length = 1
+        return
     if DEFECT == "remembers names" and widget.metadata.name in served and not widget.status.length:
         return
     served.add(widget.metadata.name)

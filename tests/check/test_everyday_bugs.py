@@ -95,3 +95,12 @@ async def test_a_fixed_port_leaves_one_job_and_what_the_server_refuses_is_quoted
         edit, upgrade = await asyncio.gather(drills.run("edit"), drills.run("upgrade"))
     assert (edit.verdict, "spec.rfes" in edit.detail) == ("not applicable", True), edit
     assert (upgrade.verdict, "spec.rfes" in upgrade.detail) == ("failed", True), upgrade
+
+
+@pytest.mark.server
+async def test_what_is_marked_as_kept_may_stay_and_is_not_deleted(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEEPS_DATA", "yes")
+    async with drilling(tmp_path, monkeypatch, command=RUN, most_kills=1) as run:
+        outcomes = [await run(drill, "") for drill in ("delete", "child-deleted")]
+    assert [each.verdict for each in outcomes] == ["passed", "passed"], outcomes
+    assert outcomes[1].detail.startswith("Each of 1 came back")

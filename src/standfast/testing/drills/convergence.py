@@ -17,7 +17,7 @@ from standfast.support import clock
 from standfast.support.errors import UsageError
 from standfast.testing.drills.end_state import Run
 from standfast.testing.drills.inputs import Failed, Inputs, NotApplicable
-from standfast.testing.drills.objects import Address, is_work
+from standfast.testing.drills.objects import Address, is_kept, is_work
 from standfast.testing.drills.replica import Replica
 from standfast.testing.drills.trial import Trial, Trials
 from standfast.testing.proxy import Forward, resumes
@@ -208,7 +208,7 @@ async def server_restart(trial: Trial) -> str:
 
 async def child_deleted(trial: Trial) -> str:
     slowest = 0.0
-    children = await _children(trial, only_leaves=True)
+    children = await _children(trial, to_delete=True)
     trial.rotation = "any"
     for child in children:
         await trial.setup.objects.remove([child])
@@ -251,7 +251,7 @@ def _converged(seconds: float) -> str:
     return f"It converged in {seconds:.1f} s."
 
 
-async def _children(trial: Trial, *, only_leaves: bool = False) -> list[Address]:
+async def _children(trial: Trial, *, to_delete: bool = False) -> list[Address]:
     """A seeded few. Deleting one that owns or holds others would need a garbage collector."""
     await trial.start_converged()
     owners = {
@@ -260,7 +260,9 @@ async def _children(trial: Trial, *, only_leaves: bool = False) -> list[Address]
     children = []
     for child in sorted(trial.children(), key=lambda each: (each.kind.plural, each.key)):
         live = await trial.setup.objects.read(child)
-        if live and live["kind"] != "Namespace" and not (only_leaves and live["metadata"]["uid"] in owners):
+        if not live or live["kind"] == "Namespace":
+            continue
+        if not (to_delete and (live["metadata"]["uid"] in owners or is_kept(live))):
             children.append(child)
     if not children:
         raise NotApplicable("It creates no object.")

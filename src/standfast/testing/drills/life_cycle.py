@@ -15,6 +15,7 @@ from standfast.testing.drills.convergence import kill_at_write, some_of
 from standfast.testing.drills.edits import Edit, derived
 from standfast.testing.drills.end_state import Expectation, Run
 from standfast.testing.drills.inputs import Doubted, Failed, NotApplicable
+from standfast.testing.drills.objects import is_kept
 from standfast.testing.drills.replica import Replica
 from standfast.testing.drills.trial import Trial, Trials
 from standfast.testing.proxy import Forward
@@ -163,7 +164,11 @@ async def _all_gone(trial: Trial, when: str, *, only_samples: bool = False) -> N
         await trial.state()
         objects, made = trial.setup.objects, [] if only_samples else trial.children(since=trial.applied_at)
         # While a sample is there, its children are no news.
-        found = await objects.read_all(trial.subjects) or await objects.read_all(made)
+        found = await objects.read_all(trial.subjects) or [
+            each
+            for each in await objects.read_all(made)
+            if "deletionTimestamp" in each["metadata"] or not is_kept(each)
+        ]
         left[:] = map(_why_left, found)
         return not left
 

@@ -15,6 +15,7 @@ from standfast.kinds.base.kind import Kind
 from standfast.kinds.base.wire import Json, parse
 from standfast.leadership.lease.record import Record
 from standfast.leadership.sharing.records import assignment_in, is_member_name
+from standfast.reconcile.children.ownership import KEPT_FOR
 from standfast.support import clock
 from standfast.support.errors import UsageError
 from standfast.testing.proxy import Exchange
@@ -159,6 +160,13 @@ def is_work(exchange: Exchange, lock: Lock | None) -> bool:
     is_chatter = exchange.resource == "events" or exchange.resource.endswith("kopfpeerings")
     is_of_the_lock = is_of_a_member(exchange) or (lock and lock.is_touched_by(exchange))
     return exchange.is_write and not is_chatter and not is_of_the_lock
+
+
+def is_kept(obj: Json) -> bool:
+    """Whether it is marked to outlast what it was made for, as data that nobody could make again is."""
+    annotations, labels = (obj["metadata"].get(part) or {} for part in ("annotations", "labels"))
+    is_ours = KEPT_FOR in annotations or "standfast.dev/seed-of" in labels
+    return is_ours or annotations.get("helm.sh/resource-policy") == "keep"
 
 
 def is_of_a_member(exchange: Exchange) -> bool:
