@@ -21,12 +21,13 @@ class Usage(NamedTuple):
 
 def usage_of(pid: int) -> Usage:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
-    return Usage((int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), memory_of(pid, "VmHWM"))
+    peak = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+    return Usage((int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), int(peak) / 1024)
 
 
-def memory_of(pid: int, field: str = "VmRSS") -> float:
-    """In MiB."""
-    return int(Path(f"/proc/{pid}/status").read_text().partition(f"{field}:")[2].split()[0]) / 1024
+def memory_of(pid: int) -> float:
+    """MiB resident now."""
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
 async def create_all(client: Client, manifests: Iterable[Json]) -> None:

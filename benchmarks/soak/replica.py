@@ -1,7 +1,6 @@
 """One replica, the proxy that it talks through, and the faults that can befall the two."""
 
 import asyncio
-import os
 import random
 import signal
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from benchmarks.work import memory_of
 from standfast.client.address import Key
 from standfast.kinds.base.wire import Json, parse
 from standfast.leadership.lease import record as lease_record
@@ -67,9 +67,8 @@ class Replica:
                     self.process = self._start()
 
     def usage(self) -> Usage:
-        folder = Path(f"/proc/{self.process.pid}")
-        pages = int((folder / "statm").read_text().split()[1])
-        return Usage(pages * os.sysconf("SC_PAGE_SIZE") / 2**20, len(list((folder / "fd").iterdir())))
+        pid = self.process.pid
+        return Usage(memory_of(pid), len(list(Path(f"/proc/{pid}/fd").iterdir())))
 
     async def suffer(self, kind: Kind, seconds: float) -> None:
         """Returns when the fault is over."""
