@@ -252,7 +252,7 @@ def _converged(seconds: float) -> str:
 
 
 async def _children(trial: Trial, *, to_delete: bool = False) -> list[Address]:
-    """A seeded few. Deleting one that owns or holds others would need a garbage collector."""
+    """A seeded few. Deleting one that owns or holds others needs a collector, and a kept one loses data."""
     await trial.start_converged()
     owners = {
         owner["uid"] for each in await trial.state() for owner in each["metadata"].get("ownerReferences", ())
