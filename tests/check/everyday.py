@@ -1,5 +1,6 @@
 """A sound operator, and everyday bugs for it. The file named by DEFECT_FILE says which it has."""
 
+import asyncio
 import os
 import secrets
 from pathlib import Path
@@ -12,6 +13,7 @@ from tests.harness.widgets import Widget
 
 IS_OLD = os.environ.get("IS_OLD") == "yes"
 KEEPS_DATA = os.environ.get("KEEPS_DATA") == "yes"
+IS_SLOW = os.environ.get("IS_SLOW") == "yes"
 DEFECT = Path(os.environ["DEFECT_FILE"]).read_text()
 operator = Operator("small")
 served = set()
@@ -37,6 +39,12 @@ async def keep_data(widget, ctx):
 
 @operator.reconcile(Widget, owns=[ConfigMap, Deployment, Secret], prune=DEFECT != "no pruning")
 async def handle(widget, ctx):
+    if IS_SLOW:
+        for step in range(12):
+            if not ctx.get(ConfigMap, named(widget, step).name):
+                await asyncio.sleep(0.35)
+            await ctx.apply(ConfigMap(metadata=named(widget, step)))
+        return
     if KEEPS_DATA:
         await keep_data(widget, ctx)
         await ctx.apply(ConfigMap(metadata=named(widget, "plain")))
@@ -44,6 +52,9 @@ async def handle(widget, ctx):
         return
     if DEFECT == "remembers names" and widget.metadata.name in served and not widget.status.length:
         return
+    is_resumed = widget.metadata.name not in served and widget.status.length
+    if DEFECT == "misses one edit while down" and is_resumed and widget.spec.refs == ["a"]:
+        await ctx.spare(ConfigMap(metadata=named(widget, "b")))
     served.add(widget.metadata.name)
     password = secrets.token_hex(8)
     server = Secret(metadata=named(widget, "server"), string_data={"password": password})

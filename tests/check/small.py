@@ -19,9 +19,10 @@ SAMPLE = {
 
 
 @contextlib.asynccontextmanager
-async def drilling(folder, monkeypatch, *flags, defect="", command=None, sample=SAMPLE, **options):
+async def drilling(folder, monkeypatch, *flags, defect="", command=None, sample=SAMPLE, beside=(), **options):
     """Gives a function from a drill and a defect to the outcome. All share the runs without faults."""
-    (folder / "objects.json").write_text(json.dumps({"kind": "List", "items": [crd_for(Widget), sample]}))
+    objects = [crd_for(Widget), sample, *beside]
+    (folder / "objects.json").write_text(json.dumps({"kind": "List", "items": objects}))
     (folder / "defect").write_text(defect)
     monkeypatch.setenv("DEFECT_FILE", str(folder / "defect"))
     monkeypatch.setenv("PYTHONPATH", f"{ROOT / 'src'}:{ROOT}")

@@ -22,6 +22,7 @@ BUGS = [
         "no pruning",
         "spec.refs, it does not end as it does when made so: After 5 s, ConfigMap default/one-",
     ),
+    ("edit", "misses one edit while down", "After shortening spec.refs while it was down"),
     ("delete", "clean-up raises", "Widget default/one: it still waits for the finalizer standfast.dev/small"),
     ("delete", "no clean-up", "ConfigMap default/one-unowned: it is left, and has no owner"),
     ("recreate", "remembers names", "made again: After 5 s, ConfigMap default/one-a: it is missing"),
@@ -104,3 +105,22 @@ async def test_what_is_marked_as_kept_may_stay_and_is_not_deleted(tmp_path, monk
         outcomes = [await run(drill, "") for drill in ("delete", "child-deleted")]
     assert [each.verdict for each in outcomes] == ["passed", "passed"], outcomes
     assert outcomes[1].detail.startswith("Each of 1 came back")
+
+
+@pytest.mark.server
+async def test_a_late_write_gets_its_kill_and_a_bystanders_status_is_not_judged(tmp_path, monkeypatch):
+    monkeypatch.setenv("IS_SLOW", "yes")
+    containers = [{"name": "db", "image": "none"}]
+    database = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "db"},
+        "spec": {"containers": containers},
+    }
+    # It runs in each end state, and `idle` reaches two.
+    crash = """kubectl patch pod db --subresource=status -p '{"status": {"phase": "Failed"}}'"""
+    options = {"beside": [database], "assertion": crash, "most_kills": 1, "seed": 0, "jobs": 2}
+    async with drilling(tmp_path, monkeypatch, command=RUN, **options) as run:
+        killed, idle = await asyncio.gather(run("sigkill", ""), run("idle", ""))
+    assert (killed.verdict, idle.verdict) == ("passed", "passed"), (killed, idle)
+    assert any(each.what.startswith("kills the leader after write 14") for each in killed.timeline)

@@ -1,15 +1,21 @@
 """The rules by which the drills make edits and judge states."""
 
 import base64
+import itertools
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
+
+import pytest
 
 from standfast.support.redaction import note_secret
 from standfast.testing import Exchange
-from standfast.testing.drills.edits import derived
+from standfast.testing.drills import life_cycle
+from standfast.testing.drills.edits import Edit, derived
 from standfast.testing.drills.end_state import Expectation, Run
 from standfast.testing.drills.garbage import collectable, finishable
-from standfast.testing.drills.life_cycle import _shows_refusal
-from standfast.testing.drills.trial import refusals_in
+from standfast.testing.drills.inputs import Failed
+from standfast.testing.drills.setup import Evidence
+from standfast.testing.drills.trial import Trial, refusals_in
 
 
 def test_edits_follow_the_schema_and_each_way_gets_its_turn():
@@ -135,7 +141,7 @@ def test_an_edit_is_openly_refused_only_by_a_complaint_that_is_new():
         warning = {"type": "Warning", "reason": "Deprecated", "message": "Use v2."}
         events = [Exchange(at, "create", "", resource="events", answer=warning) for at in warned_at]
         trial = SimpleNamespace(setup=SimpleNamespace(expected=usual), exchanges=lambda: events)
-        return _shows_refusal(trial, wanted, 5.0, widget(after))
+        return life_cycle._shows_refusal(trial, wanted, 5.0, widget(after))
 
     assert is_refused("Done", "Invalid", "Invalid")
     assert is_refused("Waiting", "Waiting", "Immutable")
@@ -144,6 +150,48 @@ def test_an_edit_is_openly_refused_only_by_a_complaint_that_is_new():
     assert not is_refused("Waiting", "Invalid", "Done")
     assert is_refused("Done", "Done", "Done", warned_at=[6.0])
     assert not is_refused("Done", "Done", "Done", warned_at=[1.0, 6.0])
+
+
+def test_a_pod_that_is_not_ready_is_no_refusal_and_its_restarts_are_no_difference():
+    def pod(is_ready, **container):
+        conditions = [{"type": "Ready", "status": str(is_ready)}]
+        status = {"conditions": conditions, "containerStatuses": [{"name": "a", **container}]}
+        return {"kind": "Pod", "metadata": {"name": "one"}, "status": status}
+
+    expected = Expectation.learned_from([pod(True, restartCount=0)], [pod(True, restartCount=0)])
+    assert expected.differences([pod(True, restartCount=2, lastState={"terminated": {"exitCode": 1}})]) == []
+    assert expected.differences([pod(False, restartCount=0)])
+    assert not expected.has_new_complaint(pod(False))
+
+
+async def test_edits_that_the_server_refuses_use_up_none_of_the_six(monkeypatch):
+    async def there_and_back(trials, edit):
+        if int(edit.what) % 2:
+            raise life_cycle._NotStored("invalid")
+        return edit.what != "0"
+
+    monkeypatch.setattr(life_cycle, "_there_and_back", there_and_back)
+    monkeypatch.setattr(life_cycle, "derived", lambda *given: [Edit(str(n), []) for n in range(given[-1])])
+    inputs = SimpleNamespace(edits=[], samples=[], prerequisites=[], seed=0)
+    said = await life_cycle.edit(SimpleNamespace(setup=SimpleNamespace(inputs=inputs, subjects={})))
+    assert said == "There and back by 2; 4; 6; 8; 10. Openly refused: 0; 1; 3; 5; 7; 9."
+
+
+async def test_what_comes_back_after_a_clean_moment_counts_as_left():
+    # At each look, the samples are read and then the children.
+    reads = itertools.chain(
+        [[], []], itertools.cycle([[], [{"kind": "Secret", "metadata": {"name": "late"}}]])
+    )
+
+    async def read_all(addresses):
+        return next(reads)
+
+    inputs, objects = SimpleNamespace(timeout=0.3), SimpleNamespace(read_all=read_all)
+    trial = Trial(SimpleNamespace(webhooks=None, inputs=inputs, quiet=0.2, objects=objects), Evidence())
+    trial.state, trial.children = AsyncMock(), lambda since: []
+    trial.setup.subjects = {}
+    with pytest.raises(Failed, match="Secret late: it is left"):
+        await life_cycle._all_gone(trial, "After the deletion")
 
 
 def test_a_long_value_is_shown_where_it_differs_and_cut_only_after_its_secret_is_struck():

@@ -1,13 +1,10 @@
 """Drills with no fault: whether the operator does anything at all, and whether its rights suffice."""
 
 from standfast.kinds.base.wire import Json
-from standfast.testing.drills.end_state import complaint_in
+from standfast.testing.drills.end_state import NEED_A_NODE, complaint_in
 from standfast.testing.drills.inputs import Doubted, Failed, NotApplicable
 from standfast.testing.drills.life_cycle import delete_samples
 from standfast.testing.drills.trial import Trials
-
-# None of these becomes ready where no Pod runs.
-_NEED_A_NODE = ("DaemonSet", "Deployment", "Job", "PersistentVolumeClaim", "Pod", "ReplicaSet", "StatefulSet")
 
 
 async def works(trials: Trials) -> str:
@@ -20,7 +17,7 @@ async def works(trials: Trials) -> str:
         if (found := complaint_in(each))
     }
     waits_for_pods = not setup.inputs.has_node and any(
-        each["kind"] in _NEED_A_NODE for each in setup.first_run.end
+        each["kind"] in NEED_A_NODE for each in setup.first_run.end
     )
     for name, condition in complaints.items():
         if not waits_for_pods or condition.get("reason") == "Error":

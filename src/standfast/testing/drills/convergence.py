@@ -6,6 +6,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import math
 import random
 from collections.abc import Awaitable, Callable
 
@@ -66,7 +67,7 @@ async def run_undisturbed(trial: Trial) -> Run:
         if each.answer and "metadata" in each.answer
     )
     await trial.check_assertion()
-    return run
+    return run._replace(end=trial.judged_part(run.end))
 
 
 def _content(obj: Json) -> Json:
@@ -101,13 +102,13 @@ async def kill_at_write(
     trial: Trial, leader: Replica | None, count: int, act: Callable[[], Awaitable[object]]
 ) -> None:
     """Kills the leader, or a new one, at that write from now on. Returns once its successor leads."""
-    stored = 0
+    stored: list[float] = []  # when each write was
 
     async def on_request(replica: Replica, request: web.Request, forward: Forward) -> web.StreamResponse:
-        nonlocal stored
         exchange, response = replica.proxy.exchange_of(request), await forward()
-        stored += exchange.answer is not None and is_work(exchange, trial.lock)
-        if stored == count and replica.is_wanted:
+        if exchange.answer is not None and is_work(exchange, trial.lock):
+            stored.append(clock.now())
+        if len(stored) == count and replica.is_wanted:
             replica.kill()
             trial.note(f"kills the leader after write {count}, before it hears the answer")
         return response
@@ -120,8 +121,10 @@ async def kill_at_write(
     with contextlib.suppress(*([UsageError] if trial.setup.webhooks else [])):
         await act()
         is_done = True
-    with contextlib.suppress(Failed):  # it may need fewer writes this time
-        await trial.until(lambda: not victim.is_wanted, "", 3 * trial.setup.quiet + 2)
+    began, patience = clock.now(), 3 * trial.setup.quiet + 2  # it may need fewer writes this time
+    await trial.until(
+        lambda: not victim.is_wanted or clock.now() > max([began, *stored]) + patience, "", math.inf
+    )
     victim.kill()
     await trial.remove_lock()  # it is known to be dead, so nobody need wait for its lock to expire
     await trial.start_leader()

@@ -13,10 +13,13 @@ from standfast.testing.drills.random_values import RandomValues, Texts, text_at
 Fields = dict[str, object]
 State = dict[str, list[Fields]]  # by kind and name, which several have where it is generated
 
+# Kubernetes writes their status, and none becomes ready where no Pod runs.
+NEED_A_NODE = ("DaemonSet", "Deployment", "Job", "PersistentVolumeClaim", "Pod", "ReplicaSet", "StatefulSet")
+
 _UNSTABLE_KEYS = {
     *("uid", "resourceVersion", "generation", "observedGeneration", "managedFields"),
     *("clusterIP", "clusterIPs", "nodePort", "healthCheckNodePort"),
-    "deployment.kubernetes.io/revision",
+    *("deployment.kubernetes.io/revision", "restartCount", "lastState"),
 }
 _HISTORY = [("status", "steps"), ("status", "timers")]  # standfast's own record of how an object got here
 _COMPLAINTS = {("Ready", "False"), ("Stalled", "True"), ("Failed", "True"), ("Degraded", "True")}
@@ -72,7 +75,7 @@ class Expectation:
         )
 
     def has_new_complaint(self, obj: Json) -> bool:
-        if not (complaint := complaint_in(obj)):
+        if obj["kind"] in NEED_A_NODE or not (complaint := complaint_in(obj)):
             return False
         at = f"status\0conditions\0{complaint['type']}\0"
         said = {f"{at}{name}": complaint.get(name) for name in ("status", "reason")}

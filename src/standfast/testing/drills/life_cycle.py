@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import math
 
 from aiohttp import web
 
@@ -20,7 +21,8 @@ from standfast.testing.drills.replica import Replica
 from standfast.testing.drills.trial import Trial, Trials
 from standfast.testing.proxy import Forward
 
-_MOST_DERIVED = 6
+_MOST_DERIVED = 6  # that the server stores
+_MOST_TRIED = 18
 _ALARMS = ("Warning", "Error")  # the types of Event; the second is kopf's
 _SHOWN_OLD = "an older view"
 _OLD_VIEW = 2.0  # seconds for which it is all that the operator has, besides twice the quiet time
@@ -34,20 +36,20 @@ def edits_of(trials: Trials) -> list[Edit]:
     setup, inputs = trials.setup, trials.setup.inputs
     if inputs.edits:
         return inputs.edits
-    return derived(inputs.samples, setup.subjects, inputs.prerequisites, inputs.seed, _MOST_DERIVED)
+    return derived(inputs.samples, setup.subjects, inputs.prerequisites, inputs.seed, _MOST_TRIED)
 
 
 async def edit(trials: Trials) -> str:
     edits, made, refused = edits_of(trials), list[str](), list[str]()
     if not edits:
         raise NotApplicable("The samples have no optional field, number, enum or list. Give --edit FILE.")
-    is_given = bool(trials.setup.inputs.edits)
+    is_given, stored = bool(trials.setup.inputs.edits), 0
     for each in edits:
+        if stored == _MOST_DERIVED and not is_given:
+            break
         try:
-            if await _there_and_back(trials, each, also_while_down=not made):
-                made.append(each.what)
-            else:
-                refused.append(each.what)
+            (made if await _there_and_back(trials, each) else refused).append(each.what)
+            stored += 1
         except _NotStored as error:  # in a file, that may be for a typo
             refused.append(f"{each.what} ({error})" if is_given else each.what)
         except Failed as failure:
@@ -59,7 +61,7 @@ async def edit(trials: Trials) -> str:
     )
 
 
-async def _there_and_back(trials: Trials, edit: Edit, *, also_while_down: bool) -> bool:
+async def _there_and_back(trials: Trials, edit: Edit) -> bool:
     """False if the operator refuses it."""
     try:
         fresh = [await _made_fresh(trials, edit)]
@@ -74,7 +76,7 @@ async def _there_and_back(trials: Trials, edit: Edit, *, also_while_down: bool) 
     async with trials.new() as trial:
         leader = await trial.start_converged()
         trial.rotation, trial.is_collecting = "secrets", True
-        for is_down in (False, True) if also_while_down else (False,):
+        for is_down in (False, True):
             when = " while it was down" if is_down else ""
             async with trial.down(leader) if is_down else contextlib.nullcontext():
                 began = clock.now()
@@ -158,9 +160,12 @@ async def delete_samples(trial: Trial) -> str:
 
 
 async def _all_gone(trial: Trial, when: str, *, only_samples: bool = False) -> None:
+    """And stays so for a while, since work that was under way may make something again."""
     left: list[str] = []
+    clean_since, patience = math.inf, 0 if only_samples else trial.setup.quiet
 
     async def is_clean() -> bool:
+        nonlocal clean_since
         await trial.state()
         objects, made = trial.setup.objects, [] if only_samples else trial.children(since=trial.applied_at)
         # While a sample is there, its children are no news.
@@ -169,11 +174,12 @@ async def _all_gone(trial: Trial, when: str, *, only_samples: bool = False) -> N
             for each in await objects.read_all(made)
             if "deletionTimestamp" in each["metadata"] or not is_kept(each)
         ]
-        left[:] = map(_why_left, found)
-        return not left
+        left[:] = [_why_left(each) for each in found] or left
+        clean_since = math.inf if found else min(clean_since, clock.now())
+        return clock.now() >= clean_since + patience
 
     try:
-        await trial.until(is_clean, "", pause=0.1)
+        await trial.until(is_clean, "", trial.setup.inputs.timeout + patience, pause=max(0.1, patience / 10))
     except Failed:
         raise trial.failure(left).during(when) from None
 

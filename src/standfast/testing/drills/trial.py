@@ -22,7 +22,7 @@ from standfast.process import ChildProcess, describe_exit
 from standfast.support import clock
 from standfast.support.redaction import note_secret, redact
 from standfast.support.waiting import running
-from standfast.testing.drills.end_state import Expectation, Run, summary
+from standfast.testing.drills.end_state import NEED_A_NODE, Expectation, Run, summary
 from standfast.testing.drills.garbage import collectable, finishable
 from standfast.testing.drills.inputs import Failed, TimelineEntry, serves_webhooks
 from standfast.testing.drills.objects import Address, Lock, is_of_a_member, is_work
@@ -298,7 +298,16 @@ class Trial:
                 self.note(f"collects {address.kind.plural} {address.key}, as the garbage collector would")
                 await objects.delete(address)
             await objects.remove([found[each["metadata"]["uid"]][0] for each in finished])
-        return state
+        return self.judged_part(state) if self.setup.is_known else state
+
+    def judged_part(self, state: list[Json]) -> list[Json]:
+        """All but the status of workloads that only stand around the operator, as its database would."""
+        around = {
+            each["metadata"]["uid"]
+            for place, each in enumerate(self.applied)
+            if each["kind"] in NEED_A_NODE and place not in self.setup.subjects
+        }
+        return [each | {"status": None} if each["metadata"]["uid"] in around else each for each in state]
 
     @property
     def history(self) -> list[Json]:
