@@ -8,12 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from standfast.support.yaml_output import dump_documents
+from standfast.testing import ControlPlane
 from standfast.testing.plane.binaries import tool
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
@@ -22,12 +23,14 @@ STANDFAST = [sys.executable, "-m", "standfast"]
 
 @dataclass(frozen=True)
 class Example:
-    target: str
+    target: str  # in examples/, or a module
     files: Sequence[str] = ()
     samples: Sequence[dict[str, object]] = ()
     run_flags: Sequence[str] = ()
     check_flags: Sequence[str] = ()
     is_a_program: bool = False
+    has_fixed_ports: bool = False
+    tools: Callable[[], Path] | None = None  # a folder of programs that its Pods or handlers need
 
 
 def _named(api_version: str, kind: str, name: str, **more: object) -> dict[str, object]:
@@ -56,19 +59,43 @@ ALL = {
         is_a_program=True,
     ),
     "machine-config": Example("machine-config", ["machine-config/crds", "machine-config/config.yaml"]),
-    "web-chart": Example("web-chart", ["web-chart/crds", "web-chart/config.yaml"]),
-    "redis": Example("redis_operator.py", ["redis_operator.yaml"], check_flags=["--node", "--quiet=4s"]),
+    "web-chart": Example(
+        "web-chart", ["web-chart/crds", "check/web_chart.yaml"], check_flags=["--node", "--quiet=6s"]
+    ),
+    "redis": Example(
+        "redis_operator.py",
+        ["redis_operator.yaml"],
+        check_flags=["--node", "--quiet=4s"],
+        tools=lambda: tool("redis-cli", package="redis-server").parent,
+    ),
+    "etcd": Example(
+        "standfast.controllers.etcd",
+        ["etcd.yaml", "check/etcd_members.yaml"],
+        check_flags=["--node", "--quiet=8s"],
+        has_fixed_ports=True,
+        tools=lambda: ControlPlane().binary("etcd").parent,
+    ),
 }
+
+
+def _at_own_address(file: Path, seed: int, folder: Path) -> Path:
+    """A copy, so that the runs of several seeds can listen at once."""
+    copy = folder / file.name
+    copy.write_text(file.read_text().replace("127.0.0.1", f"127.0.{1 + seed % 254}.1"))
+    return copy
 
 
 def check(name: str, seed: int, reports: Path, more: Sequence[str]) -> bool:
     example, folder = ALL[name], reports / f"{name}-{seed}"
-    target = str(EXAMPLES / example.target)
+    target = str(path) if (path := EXAMPLES / example.target).exists() else example.target
     (folder / "databases").mkdir(parents=True, exist_ok=True)
     installation = subprocess.check_output([*STANDFAST, "manifests", target, "--image=example"], text=True)
     (folder / "given.yaml").write_text(f"{installation}---\n{dump_documents(example.samples)}")
-    files = [folder / "given.yaml", *(EXAMPLES / each for each in example.files)]
-    flags = [*(f"--apply={each}" for each in files), "--rbac", f"--seed={seed}", *example.check_flags]
+    files = [EXAMPLES / each for each in example.files]
+    if example.has_fixed_ports:
+        files = [_at_own_address(each, seed, folder) for each in files]
+    flags = [f"--apply={each}" for each in (folder / "given.yaml", *files)]
+    flags += ["--rbac", f"--seed={seed}", *example.check_flags]
     if example.is_a_program:
         command = [sys.executable, target, "{port}"]
     else:
@@ -77,8 +104,8 @@ def check(name: str, seed: int, reports: Path, more: Sequence[str]) -> bool:
     flags += [f"--from={shlex.join(command)}", "--jobs=1", *more]
     flags += [f"--{form}={folder}/report.{form}" for form in ("json", "html")]
     env = os.environ | {"DATABASES": str(folder / "databases")}
-    if name == "redis":
-        env["PATH"] += f"{os.pathsep}{tool('redis-cli', package='redis-server').parent}"
+    if example.tools:
+        env["PATH"] += f"{os.pathsep}{example.tools()}"
     began = time.monotonic()
     with (folder / "output").open("w") as output:
         run = [*STANDFAST, "check", *flags, "--", *command]

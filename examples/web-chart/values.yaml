@@ -1,5 +1,5 @@
 # These may be set too:
-#   nameOverride, fullnameOverride, password, image.tag, imagePullSecrets, serviceAccount.name,
+#   nameOverride, fullnameOverride, password, command, image.tag, imagePullSecrets, serviceAccount.name,
 #   podAnnotations, podLabels, podSecurityContext, securityContext, resources, volumes, volumeMounts,
 #   nodeSelector, tolerations, affinity, ingress.className, ingress.tls,
 #   autoscaling.targetMemoryUtilizationPercentage, and annotations of serviceAccount, ingress and httpRoute.

@@ -22,6 +22,7 @@ spec:
       containers:
         - name: web
           {% include "helpers/container.yaml" %}
+          command: {{ values.command | optional }}
           ports:
             - name: http
               containerPort: {{ values.service.port }}
