@@ -70,7 +70,7 @@ ALL = {
     ),
     "etcd": Example(
         "standfast.controllers.etcd",
-        ["etcd.yaml", "check/etcd_members.yaml"],
+        ["check/etcd.yaml"],
         check_flags=["--node", "--quiet=8s"],
         has_fixed_ports=True,
         tools=lambda: ControlPlane().binary("etcd").parent,

@@ -13,7 +13,7 @@ from tests.harness.widgets import Widget
 
 IS_OLD = os.environ.get("IS_OLD") == "yes"
 KEEPS_DATA = os.environ.get("KEEPS_DATA") == "yes"
-IS_SLOW = os.environ.get("IS_SLOW") == "yes"
+HAS_STEPS = os.environ.get("HAS_STEPS") == "yes"
 DEFECT = Path(os.environ["DEFECT_FILE"]).read_text()
 operator = Operator("small")
 served = set()
@@ -39,10 +39,10 @@ async def keep_data(widget, ctx):
 
 @operator.reconcile(Widget, owns=[ConfigMap, Deployment, Secret], prune=DEFECT != "no pruning")
 async def handle(widget, ctx):
-    if IS_SLOW:
-        for step in range(12):
-            if not ctx.get(ConfigMap, named(widget, step).name):
-                await asyncio.sleep(0.35)
+    if HAS_STEPS:
+        for step in range(7):
+            if DEFECT == "slow" and not ctx.get(ConfigMap, named(widget, step).name):
+                await asyncio.sleep(0.8)
             await ctx.apply(ConfigMap(metadata=named(widget, step)))
         return
     if KEEPS_DATA:
@@ -54,7 +54,7 @@ async def handle(widget, ctx):
         return
     is_resumed = widget.metadata.name not in served and widget.status.length
     if DEFECT == "misses one edit while down" and is_resumed and widget.spec.refs == ["a"]:
-        await ctx.spare(ConfigMap(metadata=named(widget, "b")))
+        raise KeyError("b")  # which shows as a false Ready, much like a refusal
     served.add(widget.metadata.name)
     password = secrets.token_hex(8)
     server = Secret(metadata=named(widget, "server"), string_data={"password": password})

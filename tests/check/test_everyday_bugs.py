@@ -109,18 +109,16 @@ async def test_what_is_marked_as_kept_may_stay_and_is_not_deleted(tmp_path, monk
 
 @pytest.mark.server
 async def test_a_late_write_gets_its_kill_and_a_bystanders_status_is_not_judged(tmp_path, monkeypatch):
-    monkeypatch.setenv("IS_SLOW", "yes")
-    containers = [{"name": "db", "image": "none"}]
-    database = {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": "db"},
-        "spec": {"containers": containers},
-    }
-    # It runs in each end state, and `idle` reaches two.
-    crash = """kubectl patch pod db --subresource=status -p '{"status": {"phase": "Failed"}}'"""
-    options = {"beside": [database], "assertion": crash, "most_kills": 1, "seed": 0, "jobs": 2}
+    monkeypatch.setenv("HAS_STEPS", "yes")
+    spec = {"containers": [{"name": "db", "image": "none"}]}
+    database = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "db"}, "spec": spec}
+    # It runs in each end state, of which `idle` reaches two. On a new Pod it passes only at the second try.
+    assertion = """was=$(kubectl get pod db -o 'jsonpath={.status.phase}')
+        kubectl patch pod db --subresource=status -p '{"status": {"phase": "Running"}}'
+        test "$was" = Running"""
+    options = {"beside": [database], "assertion": assertion, "most_kills": 1, "jobs": 2}
+    options["seed"] = 17  # so that the kill is due at the last write
     async with drilling(tmp_path, monkeypatch, command=RUN, **options) as run:
-        killed, idle = await asyncio.gather(run("sigkill", ""), run("idle", ""))
+        killed, idle = await run("sigkill", "slow"), await run("idle", "")
     assert (killed.verdict, idle.verdict) == ("passed", "passed"), (killed, idle)
-    assert any(each.what.startswith("kills the leader after write 14") for each in killed.timeline)
+    assert any(each.what.startswith("kills the leader after write 9") for each in killed.timeline)

@@ -156,12 +156,15 @@ def test_a_pod_that_is_not_ready_is_no_refusal_and_its_restarts_are_no_differenc
     def pod(is_ready, **container):
         conditions = [{"type": "Ready", "status": str(is_ready)}]
         status = {"conditions": conditions, "containerStatuses": [{"name": "a", **container}]}
-        return {"kind": "Pod", "metadata": {"name": "one"}, "status": status}
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "one"}, "status": status}
 
     expected = Expectation.learned_from([pod(True, restartCount=0)], [pod(True, restartCount=0)])
     assert expected.differences([pod(True, restartCount=2, lastState={"terminated": {"exitCode": 1}})]) == []
     assert expected.differences([pod(False, restartCount=0)])
     assert not expected.has_new_complaint(pod(False))
+    assert expected.has_new_complaint(pod(False) | {"apiVersion": "example.com/v1"})
+    counting = [[{"kind": "Db", "metadata": {"name": "one"}, "status": {"restartCount": n}}] for n in (1, 2)]
+    assert Expectation.learned_from(counting[0], counting[0]).differences(counting[1])
 
 
 async def test_edits_that_the_server_refuses_use_up_none_of_the_six(monkeypatch):

@@ -1,7 +1,7 @@
 """Drills with no fault: whether the operator does anything at all, and whether its rights suffice."""
 
 from standfast.kinds.base.wire import Json
-from standfast.testing.drills.end_state import NEED_A_NODE, complaint_in
+from standfast.testing.drills.end_state import complaint_in, needs_a_node
 from standfast.testing.drills.inputs import Doubted, Failed, NotApplicable
 from standfast.testing.drills.life_cycle import delete_samples
 from standfast.testing.drills.trial import Trials
@@ -16,9 +16,7 @@ async def works(trials: Trials) -> str:
         for each in setup.subjects.values()
         if (found := complaint_in(each))
     }
-    waits_for_pods = not setup.inputs.has_node and any(
-        each["kind"] in NEED_A_NODE for each in setup.first_run.end
-    )
+    waits_for_pods = not setup.inputs.has_node and any(map(needs_a_node, setup.first_run.end))
     for name, condition in complaints.items():
         if not waits_for_pods or condition.get("reason") == "Error":
             raise Doubted(f"Even without faults, {name} ends with {_said(condition)}")

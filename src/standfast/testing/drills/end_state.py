@@ -13,14 +13,17 @@ from standfast.testing.drills.random_values import RandomValues, Texts, text_at
 Fields = dict[str, object]
 State = dict[str, list[Fields]]  # by kind and name, which several have where it is generated
 
-# Kubernetes writes their status, and none becomes ready where no Pod runs.
-NEED_A_NODE = ("DaemonSet", "Deployment", "Job", "PersistentVolumeClaim", "Pod", "ReplicaSet", "StatefulSet")
-
+_NEED_A_NODE = {
+    "v1": ("PersistentVolumeClaim", "Pod"),
+    "apps/v1": ("DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"),
+    "batch/v1": ("Job",),
+}
 _UNSTABLE_KEYS = {
     *("uid", "resourceVersion", "generation", "observedGeneration", "managedFields"),
     *("clusterIP", "clusterIPs", "nodePort", "healthCheckNodePort"),
-    *("deployment.kubernetes.io/revision", "restartCount", "lastState"),
+    "deployment.kubernetes.io/revision",
 }
+_RESTARTS = re.compile(r"status\.\w*[cC]ontainerStatuses\.\d+\.(restartCount|lastState)")
 _HISTORY = [("status", "steps"), ("status", "timers")]  # standfast's own record of how an object got here
 _COMPLAINTS = {("Ready", "False"), ("Stalled", "True"), ("Failed", "True"), ("Degraded", "True")}
 _UNSTABLE_TEXT = re.compile(
@@ -34,6 +37,11 @@ _MOST_SHOWN = 4
 class Run(NamedTuple):
     end: list[Json]
     history: list[Json]  # all that the operator stored on the way
+
+
+def needs_a_node(obj: Json) -> bool:
+    """Kubernetes writes the status of such an object, and it is never ready where no Pod runs."""
+    return obj["kind"] in _NEED_A_NODE.get(obj.get("apiVersion", ""), ())
 
 
 def complaint_in(obj: Json) -> Json | None:
@@ -75,7 +83,7 @@ class Expectation:
         )
 
     def has_new_complaint(self, obj: Json) -> bool:
-        if obj["kind"] in NEED_A_NODE or not (complaint := complaint_in(obj)):
+        if needs_a_node(obj) or not (complaint := complaint_in(obj)):
             return False
         at = f"status\0conditions\0{complaint['type']}\0"
         said = {f"{at}{name}": complaint.get(name) for name in ("status", "reason")}
@@ -169,7 +177,7 @@ def summary(differences: Sequence[str]) -> str:
 
 
 def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, object]]:
-    if path in _HISTORY and isinstance(value, dict):
+    if (path in _HISTORY and isinstance(value, dict)) or _RESTARTS.fullmatch(".".join(path)):
         return
     if isinstance(value, dict):
         for key in value.keys() - _UNSTABLE_KEYS:

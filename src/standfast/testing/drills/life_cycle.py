@@ -83,7 +83,8 @@ async def _there_and_back(trials: Trials, edit: Edit) -> bool:
                 await _store(trial, edit, f"edits the samples: {edit.what}")
             try:
                 is_refused = functools.partial(_shows_refusal, trial, wanted, began)
-                await trial.converges(wanted, unless=is_refused)
+                # By then it has taken this edit once, so a complaint is no refusal.
+                await trial.converges(wanted, unless=None if is_down else is_refused)
                 is_taken = not wanted.differences(await trial.state())
             except Failed as failure:
                 raise failure.during(
@@ -161,27 +162,23 @@ async def delete_samples(trial: Trial) -> str:
 
 async def _all_gone(trial: Trial, when: str, *, only_samples: bool = False) -> None:
     """And stays so for a while, since work that was under way may make something again."""
-    left: list[str] = []
-    clean_since, patience = math.inf, 0 if only_samples else trial.setup.quiet
-
-    async def is_clean() -> bool:
-        nonlocal clean_since
+    objects, patience = trial.setup.objects, 0 if only_samples else trial.setup.quiet
+    give_up, clean_since = clock.now() + trial.setup.inputs.timeout, math.inf
+    while True:
         await trial.state()
-        objects, made = trial.setup.objects, [] if only_samples else trial.children(since=trial.applied_at)
+        made = [] if only_samples else trial.children(since=trial.applied_at)
         # While a sample is there, its children are no news.
-        found = await objects.read_all(trial.subjects) or [
+        left = await objects.read_all(trial.subjects) or [
             each
             for each in await objects.read_all(made)
             if "deletionTimestamp" in each["metadata"] or not is_kept(each)
         ]
-        left[:] = [_why_left(each) for each in found] or left
-        clean_since = math.inf if found else min(clean_since, clock.now())
-        return clock.now() >= clean_since + patience
-
-    try:
-        await trial.until(is_clean, "", trial.setup.inputs.timeout + patience, pause=max(0.1, patience / 10))
-    except Failed:
-        raise trial.failure(left).during(when) from None
+        clean_since = math.inf if left else min(clean_since, clock.now())
+        if clock.now() >= clean_since + patience:
+            return
+        if left and clock.now() >= give_up:
+            raise trial.failure([_why_left(each) for each in left]).during(when)
+        await asyncio.sleep(max(0.1, patience / 10))
 
 
 def _why_left(obj: Json) -> str:

@@ -22,7 +22,7 @@ from standfast.process import ChildProcess, describe_exit
 from standfast.support import clock
 from standfast.support.redaction import note_secret, redact
 from standfast.support.waiting import running
-from standfast.testing.drills.end_state import NEED_A_NODE, Expectation, Run, summary
+from standfast.testing.drills.end_state import Expectation, Run, needs_a_node, summary
 from standfast.testing.drills.garbage import collectable, finishable
 from standfast.testing.drills.inputs import Failed, TimelineEntry, serves_webhooks
 from standfast.testing.drills.objects import Address, Lock, is_of_a_member, is_work
@@ -301,13 +301,17 @@ class Trial:
         return self.judged_part(state) if self.setup.is_known else state
 
     def judged_part(self, state: list[Json]) -> list[Json]:
-        """All but the status of workloads that only stand around the operator, as its database would."""
-        around = {
+        uids = self._bystanders
+        return [each | {"status": None} if each["metadata"]["uid"] in uids else each for each in state]
+
+    @property
+    def _bystanders(self) -> set[str]:
+        """The UIDs of workloads among the samples that the operator does not serve, such as its database."""
+        return {
             each["metadata"]["uid"]
             for place, each in enumerate(self.applied)
-            if each["kind"] in NEED_A_NODE and place not in self.setup.subjects
+            if needs_a_node(each) and place not in self.setup.subjects
         }
-        return [each | {"status": None} if each["metadata"]["uid"] in around else each for each in state]
 
     @property
     def history(self) -> list[Json]:
@@ -328,7 +332,7 @@ class Trial:
         return Run(state, self.history)
 
     async def converges(
-        self, wanted: Expectation | None = None, unless: Callable[[list[Json]], bool] = lambda state: False
+        self, wanted: Expectation | None = None, unless: Callable[[list[Json]], bool] | None = None
     ) -> float:
         """How many seconds it took to reach the end state, in which it must then stay for a while.
 
@@ -337,7 +341,7 @@ class Trial:
         began, since, expected = clock.now(), None, wanted or self.setup.expected
         while True:
             differences, now = expected.differences(state := await self.state()), clock.now()
-            since = None if differences and not unless(state) else since or now
+            since = None if differences and not (unless and unless(state)) else since or now
             if since and now >= since + self.setup.quiet:
                 break
             if not since and now >= began + self.setup.inputs.timeout:
@@ -368,6 +372,14 @@ class Trial:
     async def check_assertion(self) -> None:
         if not (command := self.setup.inputs.assertion):
             return
+        # It may ask a bystander, for whose start no drill waits.
+        give_up = clock.now() + (self.setup.inputs.timeout if self._bystanders else 0)
+        while failure := await self._failure_of(command):
+            if clock.now() >= give_up:
+                raise Failed(failure)
+            await asyncio.sleep(_RESTART_PAUSE)
+
+    async def _failure_of(self, command: str) -> str | None:
         output, kubeconfig = self.setup.folder / "assertion.log", str(self.setup.plane.kubeconfig)
         path = os.pathsep.join([str(self.setup.plane.binary("kubectl").parent), os.environ.get("PATH", "")])
         output.write_bytes(b"")
@@ -376,7 +388,8 @@ class Trial:
             await self.until(lambda: process.poll() is not None, "The --assert command did not end")
             if status := process.poll():
                 said = redact(output.read_text(errors="replace"))[-500:].strip()
-                raise Failed(f"The --assert command {describe_exit(status)}. {said}".strip())
+                return f"The --assert command {describe_exit(status)}. {said}".strip()
+        return None
 
     def children(self, since: float = 0.0) -> list[Address]:
         made = [each for each in self.work_of(since=since) if each.status == 201 and not each.subresource]

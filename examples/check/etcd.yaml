@@ -1,4 +1,14 @@
-# The members that ../etcd.yaml asks for, as Pods of the local node, so that each drill begins with a new cluster of one.
+# The membership of ../etcd.yaml, with its members as Pods of the local node. Each drill then begins with a new
+# cluster of one. The ports are unusual ones, since the controller would change any etcd that it found there.
+apiVersion: standfast.dev/v1alpha1
+kind: EtcdMembership
+metadata: {name: main}
+spec:
+  members:
+    - {name: a, peerURL: "http://127.0.0.1:17380", clientURL: "http://127.0.0.1:17379"}
+    - {name: b, peerURL: "http://127.0.0.1:17480", clientURL: "http://127.0.0.1:17479"}
+    - {name: c, peerURL: "http://127.0.0.1:17580", clientURL: "http://127.0.0.1:17579"}
+---
 apiVersion: v1
 kind: List
 items:
@@ -23,9 +33,9 @@ items:
               wait
           env:
             - {name: ETCD_NAME, value: a}
-            - {name: ETCD_INITIAL_CLUSTER, value: "a=http://127.0.0.1:2380"}
-            - {name: ETCD_INITIAL_ADVERTISE_PEER_URLS, value: "http://127.0.0.1:2380"}
-            - {name: ETCD_ADVERTISE_CLIENT_URLS, value: "http://127.0.0.1:2379"}
+            - {name: ETCD_INITIAL_CLUSTER, value: "a=http://127.0.0.1:17380"}
+            - {name: ETCD_INITIAL_ADVERTISE_PEER_URLS, value: "http://127.0.0.1:17380"}
+            - {name: ETCD_ADVERTISE_CLIENT_URLS, value: "http://127.0.0.1:17379"}
   - apiVersion: v1
     kind: Pod
     metadata: {name: etcd-b}
