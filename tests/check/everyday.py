@@ -8,7 +8,8 @@ from pathlib import Path
 from standfast import Operator
 from standfast.kinds import ObjectMeta
 from standfast.kinds.apps_v1 import Deployment
-from standfast.kinds.core_v1 import ConfigMap, Secret
+from standfast.kinds.batch_v1 import Job
+from standfast.kinds.core_v1 import ConfigMap, Pod, Secret
 from tests.harness.widgets import Widget
 
 IS_OLD = os.environ.get("IS_OLD") == "yes"
@@ -27,14 +28,28 @@ def login(widget, part, password):
     return Secret(metadata=named(widget, part), string_data={"url": f"db://app:{password}@db"})
 
 
+async def run_once(widget, ctx):
+    """It reports their ends itself, since no node runs them."""
+    spec = {"restartPolicy": "Never", "containers": [{"name": "migrate", "image": "app:1"}]}
+    done = [{"type": each, "status": "True"} for each in ("SuccessCriteriaMet", "Complete")]
+    times = dict.fromkeys(("startTime", "completionTime"), "2026-01-01T00:00:00Z")
+    for kind, given, status in [
+        (Pod, spec, {"phase": "Succeeded"}),
+        (Job, {"template": {"spec": spec}}, {"conditions": done, **times}),
+    ]:
+        await ctx.apply({"apiVersion": kind.__kind__.api_version, "kind": kind.__name__, "spec": given})
+        await ctx.client.patch(kind, widget.metadata.name, {"status": status}, subresource="status")
+
+
 async def keep_data(widget, ctx):
     await ctx.apply(ConfigMap(metadata=named(widget, "kept")), keep=True)
-    if not widget.status.length:  # so these two never come back
+    if not widget.status.length:  # so these never come back
         for part, mark in [
             ("claim", {"annotations": {"helm.sh/resource-policy": "keep"}}),
             ("seed", {"labels": {"standfast.dev/seed-of": "small"}}),
         ]:
             await ctx.apply(ConfigMap(metadata=ObjectMeta(name=part, **mark)), owned=False)
+        await run_once(widget, ctx)
 
 
 @operator.reconcile(Widget, owns=[ConfigMap, Deployment, Secret], prune=DEFECT != "no pruning")

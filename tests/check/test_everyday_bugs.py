@@ -99,7 +99,7 @@ async def test_a_fixed_port_leaves_one_job_and_what_the_server_refuses_is_quoted
 
 
 @pytest.mark.server
-async def test_what_is_marked_as_kept_may_stay_and_is_not_deleted(tmp_path, monkeypatch):
+async def test_what_is_marked_as_kept_may_stay_and_is_not_deleted_nor_is_what_has_run(tmp_path, monkeypatch):
     monkeypatch.setenv("KEEPS_DATA", "yes")
     async with drilling(tmp_path, monkeypatch, command=RUN, most_kills=1) as run:
         outcomes = [await run(drill, "") for drill in ("delete", "child-deleted")]

@@ -18,7 +18,7 @@ from standfast.support import clock
 from standfast.support.errors import UsageError
 from standfast.testing.drills.end_state import Run
 from standfast.testing.drills.inputs import Failed, Inputs, NotApplicable
-from standfast.testing.drills.objects import Address, is_kept, is_work
+from standfast.testing.drills.objects import Address, has_run, is_kept, is_work
 from standfast.testing.drills.replica import Replica
 from standfast.testing.drills.trial import Trial, Trials
 from standfast.testing.proxy import Forward, resumes
@@ -265,7 +265,7 @@ async def _children(trial: Trial, *, to_delete: bool = False) -> list[Address]:
         live = await trial.setup.objects.read(child)
         if not live or live["kind"] == "Namespace":
             continue
-        if not (to_delete and (live["metadata"]["uid"] in owners or is_kept(live))):
+        if not (to_delete and (live["metadata"]["uid"] in owners or is_kept(live) or has_run(live))):
             children.append(child)
     if not children:
         raise NotApplicable("It creates no object.")

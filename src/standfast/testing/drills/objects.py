@@ -169,6 +169,14 @@ def is_kept(obj: Json) -> bool:
     return is_ours or annotations.get("helm.sh/resource-policy") == "keep"
 
 
+def has_run(obj: Json) -> bool:
+    """Whether it is a Job or a Pod that has done its work, which nobody need do again."""
+    kind, status = (obj["apiVersion"], obj["kind"]), obj.get("status") or {}
+    if kind == ("batch/v1", "Job"):
+        return "completionTime" in status  # set only on success
+    return kind == ("v1", "Pod") and status.get("phase") == "Succeeded"
+
+
 def is_of_a_member(exchange: Exchange) -> bool:
     return exchange.resource == "leases" and is_member_name(exchange.name)
 
