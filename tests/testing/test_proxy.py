@@ -1,10 +1,14 @@
 """With no fault to inject, the proxy passes requests and answers on as they are."""
 
+import asyncio
+import base64
 import json
 import ssl
+import time
 from types import SimpleNamespace
 
 import aiohttp
+import pytest
 import yaml
 from aiohttp import web
 from yarl import URL
@@ -76,3 +80,26 @@ async def test_headers_url_and_body_arrive_unchanged(tmp_path):
     ours = ("Host", "Authorization", "Content-Length")
     assert (arrived, [each for each in headers if each[0] not in ours], body) == (path, given, b"text")
     assert (answer.status, answer.headers.getall("Set-Cookie")) == (307, ["a=1", "b=2"])
+
+
+@pytest.mark.parametrize("stalled_turn", range(10))
+async def test_it_ends_quietly_on_a_machine_that_stalls(plane, tmp_path, caplog, stalled_turn):
+    def stall(turns):
+        asyncio.get_running_loop().call_soon(stall, turns - 1) if turns else time.sleep(0.06)
+
+    async with FaultProxy(plane, tmp_path) as proxy:
+        config = yaml.safe_load(proxy.kubeconfig.read_text())
+        cluster, token = config["clusters"][0]["cluster"], config["users"][0]["user"]["token"]
+        tls = ssl.create_default_context(
+            cadata=base64.b64decode(cluster["certificate-authority-data"]).decode()
+        )
+        _, writer = await asyncio.open_connection("127.0.0.1", URL(cluster["server"]).port, ssl=tls)
+        await through(proxy, "GET", "/version")
+        # The last words of a replica that is killed.
+        proxy.cut_off()
+        writer.write(f"GET /version HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\n\r\n".encode())
+        asyncio.get_running_loop().call_later(0.02, writer.transport.abort)
+        for _ in range(2):  # so it is read, and its handler has yet to start
+            await asyncio.sleep(0)
+        asyncio.get_running_loop().call_later(0.02, stall, stalled_turn)
+    assert [each.getMessage() for each in caplog.records] == []

@@ -120,10 +120,12 @@ class FaultProxy:
         self._silenced: set[Exchange] = set()
         self._expired: set[str] = set()
         self._is_cut_off = False
+        self._is_closing = False
 
     async def __aenter__(self) -> Self:
         from standfast.support.certificates import Authority  # needs the `cluster` extra
 
+        self._is_closing = False
         authority, own = Authority(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         chain, key = (each.decode() for each in authority.issue_for_loopback_server())
         present(own, KeyPair(Pem("certificate"), Pem("key")), chain, key)
@@ -148,6 +150,7 @@ class FaultProxy:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
+        self._is_closing = True
         self._hang_up_on(lambda _: True)
         await self._runner.cleanup()
         if self._writes:
@@ -208,6 +211,8 @@ class FaultProxy:
         ):
             return self.refusal(401, "Unauthorized", "Use the token in the proxy's kubeconfig.")
         exchange = Exchange.of(request.method, request.path, request.query, await request.read(), clock.now())
+        if self._is_closing:  # aiohttp logs an error if a handler ends just as its wait for that runs out
+            return self.hang_up(request)
         self.exchanges.append(exchange)
         self._open[exchange] = request
 
