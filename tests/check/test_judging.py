@@ -197,6 +197,23 @@ async def test_what_comes_back_after_a_clean_moment_counts_as_left():
         await life_cycle._all_gone(trial, "After the deletion")
 
 
+@pytest.mark.parametrize(("has_node", "ready_in_the_end"), [(True, 2), (False, 0)])
+async def test_an_end_state_is_not_taken_while_pods_start(has_node, ready_in_the_end):
+    def servers(ready):
+        spec = {"replicas": 2, "updateStrategy": {"type": "OnDelete"}}
+        kind = {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db", "generation": 1}}
+        status = {"observedGeneration": 1, "replicas": 2, "readyReplicas": ready}
+        return [kind | {"spec": spec, "status": status}]
+
+    inputs = SimpleNamespace(timeout=30, has_node=has_node)
+    trial = Trial(
+        SimpleNamespace(webhooks=None, inputs=inputs, quiet=0, is_known=True, lock=None), Evidence()
+    )
+    trial.state = AsyncMock(side_effect=[servers(0), servers(0), servers(1), servers(2)])
+    trial._next_look = AsyncMock()
+    assert (await trial.settles()).end == servers(ready_in_the_end)
+
+
 def test_a_long_value_is_shown_where_it_differs_and_cut_only_after_its_secret_is_struck():
     def state(dsn):
         return [{"kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"dsn": dsn}}]

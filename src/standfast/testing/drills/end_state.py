@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from standfast.kinds.base.wire import Json
+from standfast.reconcile.readiness import problem_of
 from standfast.support.redaction import redact
 from standfast.testing.drills.random_values import RandomValues, Texts, text_at
 
@@ -42,6 +43,12 @@ class Run(NamedTuple):
 def needs_a_node(obj: Json) -> bool:
     """Kubernetes writes the status of such an object, and it is never ready where no Pod runs."""
     return obj["kind"] in _NEED_A_NODE.get(obj.get("apiVersion", ""), ())
+
+
+def is_starting(obj: Json) -> bool:
+    """Whether it is a workload whose Pods have yet to be ready, or to finish."""
+    problem = problem_of(obj) if needs_a_node(obj) and obj.get("status") is not None else None
+    return problem is not None and not problem.has_failed
 
 
 def complaint_in(obj: Json) -> Json | None:

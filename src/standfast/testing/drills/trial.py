@@ -22,7 +22,7 @@ from standfast.process import ChildProcess, describe_exit
 from standfast.support import clock
 from standfast.support.redaction import note_secret, redact
 from standfast.support.waiting import running
-from standfast.testing.drills.end_state import Expectation, Run, needs_a_node, summary
+from standfast.testing.drills.end_state import Expectation, Run, is_starting, needs_a_node, summary
 from standfast.testing.drills.garbage import collectable, finishable
 from standfast.testing.drills.inputs import Failed, TimelineEntry, serves_webhooks
 from standfast.testing.drills.objects import Address, Lock, is_of_a_member, is_work
@@ -32,6 +32,7 @@ from standfast.testing.proxy import Exchange, FaultProxy, Forward
 
 _LEAST_TIME_TO_START = 30.0
 _TIME_TO_WATCH = 3.0  # an operator that polls never does
+_TIME_FOR_PODS = 30.0
 _LULL = 0.3
 _RESTART_PAUSE = 1.0
 _MOST_ROUNDS = 20  # of collecting, since an operator may make its garbage again as fast
@@ -322,7 +323,7 @@ class Trial:
         """Waits until nothing has changed for a while."""
         began, state = clock.now(), await self.state()
         self.changed_at = clock.now()
-        while clock.now() < self.changed_at + self.setup.quiet:
+        while clock.now() < self.changed_at + self._patience_with(state):
             await self._next_look()
             last, state = state, await self.state()
             if changes := Expectation.learned_from(last, last).differences(state):
@@ -330,6 +331,11 @@ class Trial:
                 if self.changed_at > began + self.setup.inputs.timeout:
                     raise Failed(f"It never settles, even without faults: {changes[0]}.", changes)
         return Run(state, self.history)
+
+    def _patience_with(self, state: list[Json]) -> float:
+        """Nothing changes while Pods start, which takes long on a busy machine. Some never do."""
+        awaits_pods = self.setup.inputs.has_node and any(map(is_starting, state))
+        return max(self.setup.quiet, _TIME_FOR_PODS if awaits_pods else 0)
 
     async def converges(
         self, wanted: Expectation | None = None, unless: Callable[[list[Json]], bool] | None = None
